@@ -1,0 +1,58 @@
+//! What the cache holds for a key.
+
+use crate::clock::Moment;
+use crate::policy::Policy;
+use bytes::Bytes;
+use std::time::Duration;
+
+/// What the origin said about a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    /// UTF-8 JSON: one row, or an array of at least one under `result: many`.
+    Rows(Bytes),
+    /// No row. Callers see "not found", or `[]` under `result: many`.
+    Absent,
+    /// The JSON is over `max_value_size`. Remembering that spares the origin from sending it for every caller.
+    Oversized,
+}
+
+impl Value {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Rows(json) => json.len(),
+            Self::Absent | Self::Oversized => 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub value: Value,
+    /// When the database read began. Copying an entry between tiers keeps it.
+    pub read_at: Moment,
+    /// A random number that places the entry within the policy's jitter, the same on every replica.
+    pub draw: u8,
+}
+
+impl Entry {
+    pub fn new(value: Value, read_at: Moment) -> Self {
+        Self { value, read_at, draw: fastrand::u8(..) }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        matches!(self.value, Value::Rows(_))
+    }
+
+    /// The end of its lifetime.
+    pub fn expires_at(&self, policy: &Policy) -> Moment {
+        let ttl = if self.has_rows() { policy.ttl } else { policy.absent_ttl };
+        let kept = 1.0 - policy.jitter * f64::from(self.draw) / 255.0;
+        self.read_at + Duration::from_nanos((ttl.as_nanos() as f64 * kept) as u64)
+    }
+
+    /// The last moment at which any rule may serve it.
+    pub fn useful_until(&self, policy: &Policy) -> Moment {
+        let grace = if self.has_rows() { policy.max_stale.max(policy.stale_if_error) } else { Duration::ZERO };
+        self.expires_at(policy) + grace
+    }
+}

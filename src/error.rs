@@ -1,0 +1,90 @@
+//! Why a call fails. The messages reach callers, so they hold no SQL, URL, key or driver text.
+
+/// The causes behind the origin's errors go to the log where they arise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("invalid key: {0}")]
+    InvalidKey(&'static str),
+    #[error("no keys were given")]
+    NoKeys,
+    #[error("more than {limit} keys were given")]
+    TooManyKeys { limit: usize },
+    #[error("no policy has this namespace's name")]
+    UnknownNamespace,
+    #[error("the origin cannot be reached")]
+    OriginDown,
+    #[error("the origin did not answer within its timeout")]
+    OriginTimeout,
+    #[error("the origin keeps failing, so its breaker is open")]
+    BreakerOpen,
+    #[error("the origin's limit on queries is reached")]
+    OriginBusy,
+    #[error("the key is not cached and the namespace is cache_only")]
+    CacheOnly,
+    #[error("the invalidation could not be confirmed on every replica; retry it")]
+    InvalidationUnconfirmed,
+    #[error("the row is larger than the policy's max_value_size")]
+    RowTooLarge,
+    #[error("the reply would be larger than {limit} bytes; ask for fewer keys")]
+    ReplyTooLarge { limit: usize },
+    #[error("the query returned several rows, but the policy says `result: one`")]
+    SeveralRows,
+    #[error("the origin rejected the policy's query; the gateway's log has the cause")]
+    QueryRejected,
+    #[error("the policy has no `warm.keys_query`")]
+    NoWarmQuery,
+    #[error("the call's deadline passed")]
+    DeadlineExceeded,
+    #[error("the bearer token is missing or wrong")]
+    Unauthenticated,
+    #[error("this token has no grant for the call")]
+    PermissionDenied,
+}
+
+impl Error {
+    /// The stable name in `google.rpc.ErrorInfo` and in metrics.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::InvalidKey(_) => "INVALID_KEY",
+            Self::NoKeys => "NO_KEYS",
+            Self::TooManyKeys { .. } => "TOO_MANY_KEYS",
+            Self::UnknownNamespace => "UNKNOWN_NAMESPACE",
+            Self::OriginDown => "ORIGIN_DOWN",
+            Self::OriginTimeout => "ORIGIN_TIMEOUT",
+            Self::BreakerOpen => "BREAKER_OPEN",
+            Self::OriginBusy => "ORIGIN_BUSY",
+            Self::CacheOnly => "CACHE_ONLY",
+            Self::InvalidationUnconfirmed => "INVALIDATION_UNCONFIRMED",
+            Self::RowTooLarge => "ROW_TOO_LARGE",
+            Self::ReplyTooLarge { .. } => "REPLY_TOO_LARGE",
+            Self::SeveralRows => "SEVERAL_ROWS",
+            Self::QueryRejected => "QUERY_REJECTED",
+            Self::NoWarmQuery => "NO_WARM_QUERY",
+            Self::DeadlineExceeded => "DEADLINE_EXCEEDED",
+            Self::Unauthenticated => "UNAUTHENTICATED",
+            Self::PermissionDenied => "PERMISSION_DENIED",
+        }
+    }
+
+    /// Whether the origin could not be asked, as opposed to having answered.
+    pub fn is_origin_unavailable(self) -> bool {
+        matches!(self, Self::OriginDown | Self::OriginTimeout | Self::BreakerOpen | Self::OriginBusy | Self::CacheOnly)
+    }
+
+    pub fn at(self, index: usize) -> CallError {
+        CallError { error: self, index: Some(index) }
+    }
+}
+
+/// An error, and the position in the request of the key at fault if there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallError {
+    pub error: Error,
+    pub index: Option<usize>,
+}
+
+impl From<Error> for CallError {
+    fn from(error: Error) -> Self {
+        Self { error, index: None }
+    }
+}

@@ -1,0 +1,95 @@
+use super::*;
+
+fn spelling(rules: &KeyRules, sent: &str) -> Result<String, Error> {
+    rules.parse(sent.as_bytes()).map(|parsed| parsed.into_key().as_str().to_owned())
+}
+
+fn admitted(rules: &KeyRules, sent: &str) -> bool {
+    matches!(rules.parse(sent.as_bytes()).unwrap(), Parsed::Admitted(_))
+}
+
+fn tenant_and_sku() -> KeyRules {
+    let parts = vec![KeyPart::new("tenant", KeyType::Int), KeyPart::new("sku", KeyType::String)];
+    KeyRules { parts, composite: true, visible: false }
+}
+
+#[test]
+fn each_key_has_one_spelling() {
+    let (int, uuid) = (KeyRules::single(KeyType::Int), KeyRules::single(KeyType::Uuid));
+    for (rules, sent, canonical) in [
+        (&int, "007", "7"),
+        (&int, "+7", "7"),
+        (&int, "-0", "0"),
+        (&uuid, "67E55044-10B1-426F-9247-BB680E5FE0C8", "67e55044-10b1-426f-9247-bb680e5fe0c8"),
+        (&tenant_and_sku(), r#"[ "07", "a\u003ab" ]"#, r#"[7,"a:b"]"#),
+        (&KeyRules::default(), "", ""),
+    ] {
+        assert_eq!(spelling(rules, sent).unwrap(), canonical);
+    }
+}
+
+#[test]
+fn malformed_keys_are_refused() {
+    let (int, string) = (KeyRules::single(KeyType::Int), KeyRules::single(KeyType::String));
+    for (rules, sent) in [
+        (&int, "7abc"),
+        (&int, " 7"),
+        (&int, &format!("{}x", "9".repeat(60))),
+        (&int, ""),
+        (&string, ""),
+        (&string, "a\0b"),
+        (&string, &"x".repeat(1025)),
+        (&KeyRules::single(KeyType::Uuid), "67e55044"),
+        (&KeyRules::default(), "7"),
+        (&tenant_and_sku(), "[7]"),
+        (&tenant_and_sku(), "[7,8]"),
+        (&tenant_and_sku(), r#"[7.5,"a"]"#),
+        (&tenant_and_sku(), r#"[7,"a\u0000"]"#),
+    ] {
+        assert!(matches!(spelling(rules, sent), Err(Error::InvalidKey(_))), "{sent:?}");
+    }
+}
+
+#[test]
+fn ranges_and_patterns_rule_keys_out() {
+    let mut int = KeyRules::single(KeyType::Int);
+    assert!(admitted(&int, "18446744073709551615"));
+    assert!(!admitted(&int, "18446744073709551616"));
+    assert!(!admitted(&int, &"9".repeat(60)));
+    (int.parts[0].min, int.parts[0].max) = (Some(1), Some(9));
+    assert_eq!(["0", "1", "9", "10"].map(|sent| admitted(&int, sent)), [false, true, true, false]);
+
+    let mut string = KeyRules::single(KeyType::String);
+    string.parts[0].pattern = Some(Pattern::new("a|b+").unwrap());
+    assert_eq!(["a", "bb", "ab", "a\n"].map(|sent| admitted(&string, sent)), [true, true, false, false]);
+}
+
+#[test]
+fn the_fold_is_pinned() {
+    for (spellings, folded) in [
+        (&["TEST", "tést ", "te\u{301}st", "ｔｅｓｔ", "te\u{200b}st"][..], "test"),
+        (&["Straße", "STRASSE", "strase", "STRAẞE"], "strase"),
+        (&["Ærø", "aero"], "aero"),
+        (&["ΟΔΟΣ", "οδος"], "οδοσ"),
+        (&["İ", "ı", "I"], "i"),
+        (&["カッ", "かつ"], "かつ"),
+        (&["🍣", "🍺"], "\u{fffd}"),
+        (&["7", "007", "+7", "7 "], "7"),
+        (&[r#"[7,"É "]"#, r#"["07","e"]"#], "7\u{1f}e"),
+    ] {
+        for spelling in spellings {
+            assert_eq!(Folded::of(spelling).as_str(), folded, "{spelling}");
+            assert_eq!(Key::new((*spelling).into()).fold_hash(), fold::hash(folded), "{spelling}");
+        }
+    }
+    assert_eq!(Folded::of("").hash(), 0x2d06_8005_38d3_94c2);
+}
+
+#[test]
+fn a_key_is_shown_only_when_visible() {
+    let mut rules = KeyRules::single(KeyType::String);
+    let key = rules.parse(b"ann@example.com").unwrap().into_key();
+    assert!(!rules.display(&key).contains("ann"));
+    rules.visible = true;
+    assert_eq!(rules.display(&key), "ann@example.com");
+}
