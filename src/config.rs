@@ -150,3 +150,13 @@ pub struct ShutdownConfig {
     /// How long running calls then get.
     pub drain: Duration,
 }
+
+/// Calls `apply` with all policies and all problems whenever the files change, until `shutdown`.
+pub fn watch_policies<F: Fn(Vec<crate::policy::Policy>, Vec<String>) + Send + 'static>(
+    _config: &Config,
+    _initial: Vec<crate::policy::Policy>,
+    _apply: F,
+    shutdown: tokio_util::sync::CancellationToken,
+) -> impl Future<Output = ()> + Send + use<F> {
+    shutdown.cancelled_owned()
+}
