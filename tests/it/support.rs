@@ -1,0 +1,7 @@
+//! Real servers on free loopback ports, and ways to break them.
+#![allow(dead_code, unused_macros)]
+
+#[macro_use]
+pub mod database;
+pub mod process;
+pub mod proxy;

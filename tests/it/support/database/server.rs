@@ -1,0 +1,95 @@
+//! How each database server is set up and started. `CACHEGATE_TEST_MYSQLD` names a MySQL to use in MariaDB's place.
+
+use crate::support::process::{Process, run};
+use cachegate::config::Driver;
+use sqlx::{Connection, Executor, MySqlConnection, PgConnection};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Each server runs the comment that is meant for it.
+pub const UNCAPPED_RECURSION: &str =
+    "SET @unused = 0 /*!80000 , cte_max_recursion_depth = 100000000 */ /*M! , max_recursive_iterations = 100000000 */;";
+
+const NOBODY: u32 = 65534;
+
+/// Makes the server's files in `folder`.
+pub async fn install(driver: Driver, folder: &Path) {
+    let mut command;
+    if driver == Driver::Postgres {
+        if is_root() {
+            std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        command = postgres("initdb", folder);
+        command.args(["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]);
+    } else if let Some(mysqld) = mysqld() {
+        command = mysql(mysqld, folder);
+        command.arg("--initialize-insecure");
+    } else {
+        command = mysql(find("mariadb-install-db"), folder);
+        command.args(["--auth-root-authentication-method=normal", "--skip-test-db"]);
+    }
+    run(command).await;
+}
+
+pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
+    let mut command;
+    if driver == Driver::Postgres {
+        command = postgres("postgres", folder);
+        command.args(["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]);
+        command.args(["--shared_buffers=32MB", "--log_statement=all", "--log_parameter_max_length=0"]);
+    } else {
+        command = mysql(mysqld().unwrap_or_else(|| find("mariadbd")), folder);
+        command.args(["--bind-address=127.0.0.1", "--socket=server.sock", "--skip-log-bin", "--loose-mysqlx=off"]);
+        command.args(["--innodb-flush-log-at-trx-commit=2", "--max-allowed-packet=256M"]);
+        command.args(["--character-set-server=utf8mb4", "--performance-schema=off"]);
+    }
+    Process::spawn(&format!("{driver:?}"), command.arg(format!("--port={port}")))
+}
+
+/// Succeeds once the database in `url` can be used.
+pub async fn ready(driver: Driver, url: &str) -> sqlx::Result<()> {
+    if driver == Driver::Postgres {
+        return PgConnection::connect(url).await?.close().await;
+    }
+    let mut connection = MySqlConnection::connect(&url.replace("/shop", "/")).await?;
+    connection.execute("CREATE DATABASE IF NOT EXISTS shop").await?;
+    connection.close().await
+}
+
+fn mysqld() -> Option<PathBuf> {
+    std::env::var_os("CACHEGATE_TEST_MYSQLD").map(PathBuf::from)
+}
+
+fn mysql(program: PathBuf, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    // A server that starts deletes the temporary tables that it finds, so none may share that folder.
+    command.arg("--no-defaults").arg(format!("--tmpdir={}", folder.display()));
+    command.arg(format!("--datadir={}", folder.join("data").display())).arg("--loose-innodb-log-file-size=16M");
+    command.args(is_root().then_some("--user=root"));
+    command
+}
+
+fn postgres(program: &str, folder: &Path) -> Command {
+    let mut command = Command::new(find(program));
+    command.current_dir(folder).arg("-D").arg(folder.join("data"));
+    if is_root() {
+        // PostgreSQL refuses to run as root.
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
+}
+
+fn is_root() -> bool {
+    tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0
+}
+
+/// Debian keeps servers off a user's PATH.
+fn find(program: &str) -> PathBuf {
+    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+    let mut candidates = folders.chain(versions.map(|version| version.path().join("bin"))).map(|bin| bin.join(program));
+    candidates.find(|file| file.is_file()).unwrap_or_else(|| panic!("{program} is missing; scripts/test installs it"))
+}
