@@ -1,17 +1,94 @@
 //! Probes, metrics and the status page.
-#![allow(unused)]
 
-use crate::engine::Engine;
-use std::sync::{Arc, atomic::AtomicBool};
+mod access;
+mod metrics;
+mod page;
+mod transport;
+
+use crate::{engine::Engine, pb::StatusResponse};
+use access::{Access, Refusal};
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router, middleware, routing::get};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
+
+/// Whether a bearer token has the admin grant.
+pub type IsAdmin = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 pub struct Admin {
     pub engine: Arc<Engine>,
     pub ready: Arc<AtomicBool>,
-    /// Whether a bearer token has the admin grant; `None` when no `auth` is configured.
-    pub is_admin: Option<Arc<dyn Fn(&str) -> bool + Send + Sync>>,
+    /// `None` when no `auth` is configured.
+    pub is_admin: Option<IsAdmin>,
 }
 
-pub async fn serve(listener: tokio::net::TcpListener, admin: Admin, shutdown: CancellationToken) {
-    shutdown.cancelled().await
+struct Context {
+    engine: Arc<Engine>,
+    ready: Arc<AtomicBool>,
+    access: Access,
+    rendering: Arc<Mutex<()>>,
+}
+
+pub async fn serve(listener: TcpListener, admin: Admin, shutdown: CancellationToken) {
+    let loopback = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
+    let access = if loopback { Access::Loopback } else { Access::Remote(admin.is_admin) };
+    let context = Context { engine: admin.engine, ready: admin.ready, access, rendering: Arc::default() };
+    let router = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape))
+        .route("/status.json", get(status_json))
+        .route("/", get(status_page))
+        .layer(middleware::map_response(forbid_caching_and_sniffing))
+        .with_state(Arc::new(context));
+    shutdown.run_until_cancelled(transport::serve(listener, router)).await;
+}
+
+impl Context {
+    /// A snapshot of many namespaces takes milliseconds, so one is rendered at a time, off the threads that serve hits.
+    async fn render(&self, render: fn(StatusResponse) -> Response) -> Response {
+        let turn = self.rendering.clone().lock_owned().await;
+        let engine = self.engine.clone();
+        let rendered = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            render(engine.status())
+        });
+        rendered.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    }
+}
+
+async fn readiness(State(context): State<Arc<Context>>) -> impl IntoResponse {
+    if context.ready.load(Ordering::SeqCst) {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not ready: warming up or shutting down\n")
+    }
+}
+
+async fn scrape(State(context): State<Arc<Context>>) -> Response {
+    context.render(metrics::response).await
+}
+
+async fn status_json(State(context): State<Arc<Context>>, headers: HeaderMap) -> Result<Response, Refusal> {
+    context.access.check(&headers)?;
+    Ok(context.render(|status| Json(status).into_response()).await)
+}
+
+async fn status_page(State(context): State<Arc<Context>>, headers: HeaderMap) -> Response {
+    match context.access.check(&headers) {
+        Ok(()) => page::response(),
+        // A browser cannot add a token to a navigation. The page holds no data, and asks for one.
+        Err(Refusal::TokenNeeded) => (StatusCode::UNAUTHORIZED, access::CHALLENGE, page::response()).into_response(),
+        Err(refusal) => refusal.into_response(),
+    }
+}
+
+async fn forbid_caching_and_sniffing(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
 }
