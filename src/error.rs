@@ -9,6 +9,12 @@ pub enum Error {
     NoKeys,
     #[error("more than {limit} keys were given")]
     TooManyKeys { limit: usize },
+    #[error("the request is larger than {limit} bytes")]
+    RequestTooLarge { limit: usize },
+    #[error("malformed request: {0}")]
+    MalformedRequest(&'static str),
+    #[error("the gateway's memory for running calls is full; retry")]
+    GatewayBusy,
     #[error("no policy has this namespace's name")]
     UnknownNamespace,
     #[error("the origin cannot be reached")]
@@ -48,6 +54,9 @@ impl Error {
             Self::InvalidKey(_) => "INVALID_KEY",
             Self::NoKeys => "NO_KEYS",
             Self::TooManyKeys { .. } => "TOO_MANY_KEYS",
+            Self::RequestTooLarge { .. } => "REQUEST_TOO_LARGE",
+            Self::MalformedRequest(_) => "MALFORMED_REQUEST",
+            Self::GatewayBusy => "GATEWAY_BUSY",
             Self::UnknownNamespace => "UNKNOWN_NAMESPACE",
             Self::OriginDown => "ORIGIN_DOWN",
             Self::OriginTimeout => "ORIGIN_TIMEOUT",

@@ -1,32 +1,37 @@
 //! Logs and traces.
-#![allow(unused)]
 
-use crate::clock::Moment;
+mod export;
+mod logs;
+mod sampling;
+mod throttle;
+mod trace;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    L1,
-    L2,
-    Origin,
+pub use logs::LogFormat;
+pub use throttle::Throttle;
+pub use trace::{Stage, Trace};
+
+use export::Export;
+use tracing_subscriber::{layer::SubscriberExt, util::SubscriberInitExt};
+
+/// Dropping it sends the spans that are still queued, in at most two seconds.
+#[must_use]
+pub struct Telemetry {
+    _export: Option<Export>,
 }
 
-/// The span of a sampled call or refresh. It ends when dropped. An unsampled call has none.
-pub struct Trace;
+/// Sets up this process's logs from `RUST_LOG` and its traces from `OTEL_*`. Needs no runtime.
+pub fn init(format: LogFormat) -> Result<Telemetry, String> {
+    let logs = logs::layer(format)?;
+    let export = Export::from_env()?;
+    let traces = export.as_ref().map(|export| trace::layer(export.tracer()));
+    tracing_subscriber::registry().with(logs).with(traces).try_init().map_err(|error| error.to_string())?;
+    if let Some(export) = &export {
+        trace::enable(export.tracer(), sampling::Sampling::from_env());
+    }
+    Ok(Telemetry { _export: export })
+}
 
-impl Trace {
-    /// Emits a finished child span. `key` is given only where the policy makes it visible.
-    pub fn stage(
-        &self,
-        stage: Stage,
-        namespace: &str,
-        outcome: &'static str,
-        key: Option<&str>,
-        began: Moment,
-        ended: Moment,
-    ) {
-    }
-    /// Starts a `cachegate.refresh` span that links to this one.
-    pub fn refresh(&self, namespace: &str) -> Trace {
-        Trace
-    }
+/// OpenTelemetry treats an empty variable as unset, and the names of choices as case-insensitive.
+fn otel_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_ascii_lowercase()).filter(|value| !value.is_empty())
 }
