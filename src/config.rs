@@ -1,9 +1,72 @@
 //! Files to checked values.
+//!
+//! `yaml` parses, `checked` holds a document against its table in `fields`, and `gateway` and `policy` add the rules
+//! that span fields. The same tables give the JSON Schemas and the manual's reference.
 
+mod checked;
+mod environment;
+mod fields;
+mod folder;
+mod gateway;
+mod policy;
+mod problems;
+mod reference;
+mod scalar;
+mod spec;
+mod urls;
+mod watch;
+mod yaml;
+
+pub use reference::FileKind;
+pub use scalar::{is_name, parse_duration};
+pub use watch::watch_policies;
+
+use crate::policy::Policy;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+/// What could be made of a config file and its policies.
+pub struct Inspection {
+    /// `None` when the config file itself has a problem.
+    pub config: Option<Config>,
+    /// Those without a problem.
+    pub policies: Vec<Policy>,
+    /// Each as `FILE:LINE: FIELD: what is wrong`.
+    pub problems: Vec<String>,
+}
+
+/// Reads a config file and its policies, and goes on past problems to find them all.
+pub fn inspect(file: &Path) -> Inspection {
+    inspect_with(file, &|name| std::env::var(name).ok())
+}
+
+fn inspect_with(file: &Path, variables: environment::Variables) -> Inspection {
+    let mut report = problems::Problems::new(file);
+    let Some(read) = gateway::read(file, variables, &mut report) else {
+        return Inspection { config: None, policies: Vec::new(), problems: report.into_lines() };
+    };
+    let mut problems = report.into_lines();
+    let config = problems.is_empty().then_some(read.config);
+    let mut policies = Vec::new();
+    if let Some(path) = read.namespaces_dir {
+        let mut folder = folder::Folder::new(path, read.origin_drivers, Vec::new());
+        folder.read_all();
+        let (good, bad) = folder.resolve();
+        policies = good;
+        problems.extend(bad);
+    }
+    Inspection { config, policies, problems }
+}
+
+/// Reads a config file and its policies. The error lists every problem, one a line.
+pub fn load(file: &Path) -> Result<(Config, Vec<Policy>), String> {
+    match inspect(file) {
+        Inspection { config: Some(config), policies, problems } if problems.is_empty() => Ok((config, policies)),
+        Inspection { problems, .. } => Err(problems.join("\n")),
+    }
+}
 
 /// Text that may hold a password or token. It has no `Display`, and its `Debug` shows nothing.
 #[derive(Clone, PartialEq, Eq)]
@@ -151,12 +214,5 @@ pub struct ShutdownConfig {
     pub drain: Duration,
 }
 
-/// Calls `apply` with all policies and all problems whenever the files change, until `shutdown`.
-pub fn watch_policies<F: Fn(Vec<crate::policy::Policy>, Vec<String>) + Send + 'static>(
-    _config: &Config,
-    _initial: Vec<crate::policy::Policy>,
-    _apply: F,
-    shutdown: tokio_util::sync::CancellationToken,
-) -> impl Future<Output = ()> + Send + use<F> {
-    shutdown.cancelled_owned()
-}
+#[cfg(test)]
+mod tests;

@@ -1,1 +1,29 @@
-fn main() {}
+use clap::Parser;
+use std::process::ExitCode;
+use tokio::runtime::Builder;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let cli = cachegate::cli::Cli::parse();
+    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(message) => {
+            message.lines().for_each(|line| eprintln!("error: {line}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: cachegate::cli::Cli) -> Result<(), String> {
+    // This follows CPU affinity and a container's quota. On one CPU, handing work between threads only costs.
+    let one_cpu = std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1);
+    let mut builder = if one_cpu { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.enable_all().build().map_err(|error| format!("cannot start the runtime: {error}"))?;
+    let result = runtime.block_on(cli.run());
+    // A name lookup or a read of a dead mount must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

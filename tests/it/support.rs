@@ -3,5 +3,6 @@
 
 #[macro_use]
 pub mod database;
+pub mod gateway;
 pub mod process;
 pub mod proxy;

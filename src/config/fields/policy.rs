@@ -1,0 +1,103 @@
+//! The fields of a policy.
+
+use crate::config::spec::{
+    BOOL, Field, Kind, NAME, TEXT, VERBATIM, choice, default, duration, group, int, optional, required, share, size,
+};
+
+const LIFETIME: Kind = duration("0s", "3650d");
+
+pub const POLICY: &[Field] = &[
+    required("origin", NAME, "One of the config's `origins`."),
+    required("query", TEXT, "The SQL that reads one key, with `:key` (or each part's name) as a bound parameter."),
+    optional("key", Kind::Section(KEY), "What callers may ask for. Leave out only for a query without parameters."),
+    default(
+        "result",
+        choice(&["one", "many"]),
+        "one",
+        "`one` answers with a row, or as not found. `many` answers with an array of rows, which may be `[]`.",
+    ),
+    default("batch", BOOL, "true", "Whether misses may share a query where that gives the same answers."),
+    default(
+        "rebuild",
+        choice(&["mutex", "logical_expire"]),
+        "mutex",
+        "Callers of an expired key wait for its one load (`mutex`), or get the old row while it refreshes.",
+    ),
+    default("ttl", duration("1ms", "3650d"), "5m", "The longest that a row counts as fresh, from its database read."),
+    default("jitter", share("0%", "99%"), "10%", "Each lifetime is shortened by a random share up to this."),
+    default("absent_ttl", LIFETIME, "30s", "The lifetime of \"no such row\" and `[]`. Capped at `ttl`; never stale."),
+    optional(
+        "max_stale",
+        Kind::WordOr("forever", &LIFETIME),
+        "Under `logical_expire` only: how long past `ttl` a row is served while it refreshes. 10 x `ttl` when left out.",
+    ),
+    default("stale_if_error", LIFETIME, "0s", "How long past `ttl` a row is served when the origin fails."),
+    default(
+        "unverified_for",
+        LIFETIME,
+        "5s",
+        "How long a replica cut off from Redis serves an L1 entry, marked UNVERIFIED. With `0s` it never does.",
+    ),
+    default("max_value_size", size("1B", "64MiB"), "3MiB", "A key whose JSON is larger is refused."),
+    optional("max_concurrent_loads", int(1, 10_000), "This namespace's share of the origin's connections."),
+    group(
+        "l1",
+        &[default("enabled", BOOL, "true", "Whether entries are kept there.")],
+        "The cache inside the process.",
+    ),
+    optional(
+        "invalidate_with",
+        Kind::List(&Kind::Section(INVALIDATE_WITH)),
+        "Namespaces whose invalidations also apply here.",
+    ),
+    optional("bloom", Kind::Section(BLOOM), "A Bloom filter, which answers for absent keys without a query."),
+    optional("warm", Kind::Section(WARM), "Keys to load at start, and on `cachegate warm`."),
+    optional("fallback", Kind::Json, "Answers callers that set `allow_fallback` when the origin cannot. Never cached."),
+    default("cache_only", BOOL, "false", "For emergencies: the origin counts as down."),
+];
+
+const KEY_TYPE: Kind = choice(&["int", "string", "uuid"]);
+const KEY_INT: Kind = int(i64::MIN as i128, u64::MAX as i128);
+const MIN: Field = optional("min", KEY_INT, "A smaller int is absent, without a query.");
+const MAX: Field = optional("max", KEY_INT, "A larger int is absent, without a query.");
+const PATTERN: Field =
+    optional("pattern", VERBATIM, "A string that this regular expression does not match whole is absent, likewise.");
+
+const KEY: &[Field] = &[
+    optional("type", KEY_TYPE, "Give this or `parts`."),
+    MIN,
+    MAX,
+    PATTERN,
+    optional("parts", Kind::List(&Kind::Section(PART)), "A composite key, which callers send as a JSON array."),
+    default("visible", BOOL, "false", "Whether keys may appear in logs, traces and the status."),
+];
+
+const PART: &[Field] = &[
+    required("name", TEXT, "The query's parameter, without its colon."),
+    required("type", KEY_TYPE, "The part's type."),
+    MIN,
+    MAX,
+    PATTERN,
+];
+
+const INVALIDATE_WITH: &[Field] = &[
+    required("namespace", NAME, "Where the invalidation is made."),
+    required("scope", choice(&["key", "all"]), "Whether it drops the same key here, or every key."),
+];
+
+const BLOOM: &[Field] = &[
+    required("keys_query", TEXT, "Returns every key that exists, with a column for each part."),
+    default("false_positive_rate", share("0.000000001", "0.5"), "0.001", "The share of absent keys that pass it."),
+    default(
+        "rebuild_every",
+        duration("1ms", "365d"),
+        "5m",
+        "A row inserted without an Invalidate is found after the next rebuild.",
+    ),
+    default("timeout", duration("1ms", "1d"), "2m", "For one scan of the keys."),
+];
+
+const WARM: &[Field] = &[
+    required("keys_query", TEXT, "Returns the keys to load, with a column for each part."),
+    default("timeout", duration("1ms", "1d"), "30s", "For the scan, and the longest that warm-up delays readiness."),
+];

@@ -1,0 +1,154 @@
+//! A policy file to a `Policy`.
+
+use super::checked::Checked;
+use super::problems::{Place, Problems, suggest};
+use super::scalar::is_identifier;
+use super::{Driver, fields};
+use crate::key::{KeyPart, KeyRules, KeyType, Pattern};
+use crate::policy::{BloomPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The config's origins. One whose URL is wrong has no driver.
+pub type OriginDrivers = BTreeMap<String, Option<Driver>>;
+
+/// A policy whose `invalidate_with` has yet to be held against the other policies.
+pub struct Unlinked {
+    /// Of use only if no problem was found.
+    pub policy: Policy,
+    /// Where each of those rules stands.
+    pub rule_places: Vec<Place>,
+}
+
+pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &mut Problems) -> Option<Unlinked> {
+    let root = Checked::parse(bytes, fields::POLICY, None, problems)?;
+    let origin: String = root.get("origin");
+    // With no origins at all, the config is at fault.
+    if root.at("origin").is_valid() && !origins.is_empty() && !origins.contains_key(&origin) {
+        let advice = suggest(&origin, &origins.keys().map(String::as_str).collect::<Vec<_>>());
+        problems.add(&root.at("origin").place, format!("the config has no origin `{origin}`; {advice}"));
+    }
+    let key = key_rules(root.at("key"), problems);
+    if root.at("bloom").given && key.as_ref().is_some_and(|key| key.parts.is_empty()) {
+        problems.add(&root.at("bloom").place, "needs a `key`");
+    }
+    let rules = root.at("invalidate_with").children().iter().filter_map(|rule| {
+        let (namespace, scope) = (rule.at("namespace").value()?, rule.at("scope").value()?);
+        Some((InvalidateWith { namespace, scope }, rule.place.clone()))
+    });
+    let (invalidate_with, rule_places) = rules.unzip();
+    Some(Unlinked {
+        policy: Policy { invalidate_with, ..policy(namespace, &root, key.unwrap_or_default()) },
+        rule_places,
+    })
+}
+
+fn policy(namespace: &str, root: &Checked, key: KeyRules) -> Policy {
+    let ttl: Duration = root.get("ttl");
+    let rebuild = if root.get::<String>("rebuild") == "mutex" { Rebuild::Mutex } else { Rebuild::LogicalExpire };
+    Policy {
+        namespace: namespace.into(),
+        origin: root.get("origin"),
+        query: root.get("query"),
+        key,
+        result: if root.get::<String>("result") == "many" { ResultShape::Many } else { ResultShape::One },
+        batch: root.get("batch"),
+        rebuild,
+        ttl,
+        jitter: root.get("jitter"),
+        absent_ttl: ttl.min(root.get("absent_ttl")),
+        max_stale: match rebuild {
+            Rebuild::Mutex => Duration::ZERO,
+            Rebuild::LogicalExpire if root.at("max_stale").is_word() => Duration::MAX,
+            Rebuild::LogicalExpire => root.at("max_stale").value().unwrap_or(ttl * 10),
+        },
+        stale_if_error: root.get("stale_if_error"),
+        unverified_for: root.get("unverified_for"),
+        max_value_size: root.get("max_value_size"),
+        max_concurrent_loads: root.at("max_concurrent_loads").value(),
+        l1_enabled: root.at("l1").get("enabled"),
+        invalidate_with: Vec::new(),
+        bloom: root.section("bloom").map(|bloom| BloomPolicy {
+            keys_query: bloom.get("keys_query"),
+            false_positive_rate: bloom.get("false_positive_rate"),
+            rebuild_every: bloom.get("rebuild_every"),
+            timeout: bloom.get("timeout"),
+        }),
+        warm: root
+            .section("warm")
+            .map(|warm| WarmPolicy { keys_query: warm.get("keys_query"), timeout: warm.get("timeout") }),
+        fallback: root.at("fallback").value::<String>().map(Into::into),
+        cache_only: root.get("cache_only"),
+    }
+}
+
+/// `None` if the parts cannot be told.
+fn key_rules(key: &Checked, problems: &mut Problems) -> Option<KeyRules> {
+    if !key.is_valid() {
+        return (!key.given).then(KeyRules::default);
+    }
+    let (listed, visible) = (key.at("parts"), key.get("visible"));
+    if !listed.given {
+        if !key.at("type").given {
+            problems.add(&key.at("type").place, "is required: `int`, `string` or `uuid` (or give `key.parts`)");
+        }
+        return Some(KeyRules { parts: vec![key_part("key", key, problems)?], composite: false, visible });
+    }
+    for field in ["type", "min", "max", "pattern"].map(|name| key.at(name)).into_iter().filter(|field| field.given) {
+        problems.add(&field.place, "belongs inside each of `parts`");
+    }
+    if listed.is_valid() && listed.children().is_empty() {
+        problems.add(&listed.place, "needs at least one entry");
+    }
+    let mut parts = Vec::new();
+    for part in listed.children() {
+        let Some(name) = part.at("name").value::<String>() else { continue };
+        if !is_identifier(&name) {
+            problems.add(&part.at("name").place, "must be ASCII letters, digits and `_`, not starting with a digit");
+        } else if parts.iter().any(|other: &KeyPart| other.name == name) {
+            problems.add(&part.at("name").place, "another part has this name");
+        } else {
+            parts.extend(key_part(&name, part, problems));
+        }
+    }
+    (!parts.is_empty() && parts.len() == listed.children().len()).then_some(KeyRules {
+        parts,
+        composite: true,
+        visible,
+    })
+}
+
+fn key_part(name: &str, part: &Checked, problems: &mut Problems) -> Option<KeyPart> {
+    let (min, max) = (part.at("min").value(), part.at("max").value());
+    if min.zip(max).is_some_and(|(min, max)| min > max) {
+        problems.add(&part.at("max").place, "is less than `min`");
+    }
+    let pattern = part
+        .at("pattern")
+        .value::<String>()
+        .and_then(|pattern| compile(&pattern).map_err(|message| problems.add(&part.at("pattern").place, message)).ok());
+    let type_name: String = part.at("type").value()?;
+    for (field, needs) in [("min", "int"), ("max", "int"), ("pattern", "string")] {
+        if part.at(field).given && type_name != needs {
+            problems.add(&part.at(field).place, format!("applies only to `type: {needs}`"));
+        }
+    }
+    let kind = match type_name.as_str() {
+        "int" => KeyType::Int,
+        "uuid" => KeyType::Uuid,
+        _ => KeyType::String,
+    };
+    Some(KeyPart { name: name.into(), kind, min, max, pattern })
+}
+
+fn compile(written: &str) -> Result<Pattern, String> {
+    // A YAML block ends in a line break, which would make every key absent.
+    match written.trim_end_matches('\n') {
+        "" => Err("is empty, so no key would match".into()),
+        pattern => Pattern::new(pattern).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("not a valid regular expression: {cause}")
+        }),
+    }
+}

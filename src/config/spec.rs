@@ -1,0 +1,92 @@
+//! The terms in which the files' fields are declared.
+
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub when_left_out: LeftOut,
+    /// Markdown, for the manual and the JSON Schema.
+    pub about: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LeftOut {
+    Refused,
+    Unset,
+    /// As a user would write it.
+    Default(&'static str),
+    /// A section whose fields all take their defaults.
+    Defaults,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Scalar(Scalar),
+    /// Any value, kept as compact JSON.
+    Json,
+    List(&'static Kind),
+    /// A mapping whose names the user chooses.
+    Named(&'static Kind),
+    Section(&'static [Field]),
+    /// One fixed word in place of a value.
+    WordOr(&'static str, &'static Kind),
+}
+
+/// Bounds are inclusive, and written as a user would write them.
+#[derive(Clone, Copy)]
+pub enum Scalar {
+    /// Not empty; spaces around it are dropped.
+    Text,
+    /// Kept exactly, and may be empty.
+    Verbatim,
+    Name,
+    Bool,
+    Int(i128, i128),
+    Duration(&'static str, &'static str),
+    Size(&'static str, &'static str),
+    Share(&'static str, &'static str),
+    Address,
+    Choice(&'static [&'static str]),
+}
+
+pub const fn required(name: &'static str, kind: Kind, about: &'static str) -> Field {
+    Field { name, kind, when_left_out: LeftOut::Refused, about }
+}
+
+pub const fn optional(name: &'static str, kind: Kind, about: &'static str) -> Field {
+    Field { name, kind, when_left_out: LeftOut::Unset, about }
+}
+
+pub const fn default(name: &'static str, kind: Kind, value: &'static str, about: &'static str) -> Field {
+    Field { name, kind, when_left_out: LeftOut::Default(value), about }
+}
+
+pub const fn group(name: &'static str, fields: &'static [Field], about: &'static str) -> Field {
+    Field { name, kind: Kind::Section(fields), when_left_out: LeftOut::Defaults, about }
+}
+
+pub const TEXT: Kind = Kind::Scalar(Scalar::Text);
+pub const VERBATIM: Kind = Kind::Scalar(Scalar::Verbatim);
+pub const NAME: Kind = Kind::Scalar(Scalar::Name);
+pub const BOOL: Kind = Kind::Scalar(Scalar::Bool);
+pub const ADDRESS: Kind = Kind::Scalar(Scalar::Address);
+
+pub const fn int(least: i128, most: i128) -> Kind {
+    Kind::Scalar(Scalar::Int(least, most))
+}
+
+pub const fn duration(least: &'static str, most: &'static str) -> Kind {
+    Kind::Scalar(Scalar::Duration(least, most))
+}
+
+pub const fn size(least: &'static str, most: &'static str) -> Kind {
+    Kind::Scalar(Scalar::Size(least, most))
+}
+
+pub const fn share(least: &'static str, most: &'static str) -> Kind {
+    Kind::Scalar(Scalar::Share(least, most))
+}
+
+pub const fn choice(words: &'static [&'static str]) -> Kind {
+    Kind::Scalar(Scalar::Choice(words))
+}

@@ -1,0 +1,256 @@
+//! The real binary, serving a config and policies from a temporary folder.
+
+use super::process::{Process, eventually, free_port};
+use cachegate::pb::admin_service_client::AdminServiceClient;
+use cachegate::pb::cache_service_client::CacheServiceClient;
+use cachegate::pb::{self, GetResponse};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+
+/// The policy for `Database::create_products`, on an origin named `shop`. Append further lines to it.
+pub const PRODUCT: &str = "origin: shop\nquery: SELECT id, name FROM product WHERE id = :key\nkey: {type: int}\n";
+
+/// A config with the one origin `shop`, whose timeout a busy machine does not reach. Append further lines to it.
+pub fn shop_config(url: &str) -> String {
+    format!("origins:\n  shop:\n    url: '{url}'\n    timeout: 30s\n")
+}
+
+/// The binary, with none of the settings that the developer's own environment may hold for it.
+pub fn cachegate() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cachegate"));
+    let prefixes = ["CACHEGATE_", "OTEL_", "RUST_LOG"];
+    for (name, _) in std::env::vars_os() {
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// A gateway's files and environment, before it is started.
+pub struct Setup {
+    folder: TempDir,
+    env: Vec<(String, String)>,
+    token: Option<String>,
+    port: u16,
+    admin_port: u16,
+}
+
+impl Setup {
+    /// `config` is block-style YAML. Unless it has them, `listen` and `admin_listen` are added with free ports, which
+    /// it can also name as `${PORT}` and `${ADMIN_PORT}`.
+    pub fn new(config: &str) -> Self {
+        let mut config = config.to_owned();
+        for (field, port) in [("listen:", "PORT"), ("admin_listen:", "ADMIN_PORT")] {
+            if !config.lines().any(|line| line.starts_with(field)) {
+                config += &format!("\n{field} 127.0.0.1:${{{port}}}\n");
+            }
+        }
+        let (folder, port, admin_port) = (TempDir::new().unwrap(), free_port(), free_port());
+        fs::create_dir(folder.path().join("namespaces")).unwrap();
+        let setup = Self { folder, env: Vec::new(), token: None, port, admin_port };
+        setup.env("PORT", &port.to_string()).env("ADMIN_PORT", &admin_port.to_string()).file("cachegate.yaml", &config)
+    }
+
+    pub fn policy(self, namespace: &str, text: &str) -> Self {
+        self.file(&format!("namespaces/{namespace}.yaml"), text)
+    }
+
+    /// A file beside the config, such as a certificate.
+    pub fn file(self, name: &str, text: &str) -> Self {
+        fs::write(self.folder.path().join(name), text).unwrap();
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// The bearer token that `Gateway::get` and its like send.
+    pub fn token(mut self, token: &str) -> Self {
+        self.token = Some(token.into());
+        self
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// `cachegate SUBCOMMAND --config FILE`, in this environment.
+    pub fn command(&self, subcommand: &str) -> Command {
+        let mut command = cachegate();
+        command.args([subcommand, "--config"]).arg(self.folder().join("cachegate.yaml")).envs(self.env.clone());
+        command
+    }
+
+    /// Starts it without waiting.
+    pub fn spawn(self) -> Gateway {
+        let process = Process::spawn("cachegate", &mut self.command("serve"));
+        Gateway { process, channel: endpoint(self.port).connect_lazy(), setup: self }
+    }
+
+    /// Starts it and waits until it is ready.
+    pub async fn start(self) -> Gateway {
+        let mut gateway = self.spawn();
+        gateway.ready().await;
+        gateway
+    }
+}
+
+fn endpoint(port: u16) -> Endpoint {
+    Endpoint::from_shared(format!("http://127.0.0.1:{port}")).unwrap()
+}
+
+pub struct HttpReply {
+    pub status: u16,
+    /// The status line and headers.
+    pub head: String,
+    pub body: String,
+}
+
+pub struct Gateway {
+    pub process: Process,
+    channel: Channel,
+    setup: Setup,
+}
+
+impl Gateway {
+    /// Starts one with these `(namespace, policy)` pairs, and waits until it is ready. `Setup` offers more.
+    pub async fn start(config: &str, policies: &[(&str, &str)]) -> Self {
+        policies.iter().fold(Setup::new(config), |setup, (name, text)| setup.policy(name, text)).start().await
+    }
+
+    pub async fn ready(&mut self) {
+        self.process.listening(self.admin_port()).await;
+        eventually("the gateway is ready", async || {
+            assert_eq!(self.process.exit_status(), None, "the gateway ended");
+            self.try_http_get("/readyz", &[]).await.is_some_and(|reply| reply.status == 200)
+        })
+        .await;
+    }
+
+    /// Kills it if it runs, and starts it again on the same ports.
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::spawn("cachegate", &mut self.setup.command("serve"));
+        self.channel = self.endpoint().connect_lazy();
+        self.ready().await;
+    }
+
+    pub fn port(&self) -> u16 {
+        self.setup.port
+    }
+
+    pub fn admin_port(&self) -> u16 {
+        self.setup.admin_port
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port())
+    }
+
+    /// For a connection of one's own, without TLS.
+    pub fn endpoint(&self) -> Endpoint {
+        endpoint(self.port())
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.setup.folder()
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    pub fn policy_path(&self, namespace: &str) -> PathBuf {
+        self.folder().join(format!("namespaces/{namespace}.yaml"))
+    }
+
+    /// It applies some seconds later.
+    pub fn write_policy(&self, namespace: &str, text: &str) {
+        fs::write(self.policy_path(namespace), text).unwrap();
+    }
+
+    /// All these clients share one connection.
+    pub fn cache(&self) -> CacheServiceClient<Channel> {
+        CacheServiceClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn admin(&self) -> AdminServiceClient<Channel> {
+        AdminServiceClient::new(self.channel.clone())
+    }
+
+    /// With the set-up's token, if it has one.
+    pub fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Some(token) = &self.setup.token {
+            request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+        }
+        request
+    }
+
+    pub async fn get(&self, namespace: &str, key: impl ToString) -> Result<GetResponse, Status> {
+        self.get_with(pb::GetRequest { namespace: namespace.into(), key: key.to_string(), ..Default::default() }).await
+    }
+
+    pub async fn get_with(&self, request: pb::GetRequest) -> Result<GetResponse, Status> {
+        Ok(self.cache().get(self.request(request)).await?.into_inner())
+    }
+
+    pub async fn batch_get(
+        &self,
+        namespace: &str,
+        keys: impl IntoIterator<Item: ToString>,
+    ) -> Result<Vec<GetResponse>, Status> {
+        let request = pb::BatchGetRequest { namespace: namespace.into(), keys: strings(keys), ..Default::default() };
+        Ok(self.cache().batch_get(self.request(request)).await?.into_inner().results)
+    }
+
+    pub async fn invalidate(&self, namespace: &str, keys: impl IntoIterator<Item: ToString>) -> Result<(), Status> {
+        let request = pb::InvalidateRequest { namespace: namespace.into(), keys: strings(keys) };
+        self.cache().invalidate(self.request(request)).await.map(drop)
+    }
+
+    pub async fn invalidate_namespace(&self, namespace: &str) -> Result<(), Status> {
+        let request = pb::InvalidateNamespaceRequest { namespace: namespace.into() };
+        self.cache().invalidate_namespace(self.request(request)).await.map(drop)
+    }
+
+    pub async fn status(&self) -> pb::StatusResponse {
+        self.admin().status(self.request(pb::StatusRequest {})).await.unwrap().into_inner()
+    }
+
+    pub async fn namespace_status(&self, namespace: &str) -> pb::NamespaceStatus {
+        self.status().await.namespaces.into_iter().find(|each| each.name == namespace).expect("the namespace exists")
+    }
+
+    /// A GET on the admin port.
+    pub async fn http_get(&self, path: &str) -> HttpReply {
+        self.try_http_get(path, &[]).await.expect("the admin port answers")
+    }
+
+    /// `headers` are whole lines, such as `Host: example.org`. `None` if nothing answers.
+    pub async fn try_http_get(&self, path: &str, headers: &[&str]) -> Option<HttpReply> {
+        let host = format!("Host: 127.0.0.1:{}", self.admin_port());
+        let host = (!headers.iter().any(|line| line.to_lowercase().starts_with("host:"))).then_some(host.as_str());
+        let headers: String = headers.iter().copied().chain(host).flat_map(|line| [line, "\r\n"]).collect();
+        let mut socket = TcpStream::connect(("127.0.0.1", self.admin_port())).await.ok()?;
+        // HTTP/1.0, so that the body is never chunked and ends with the connection.
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).await.ok()?;
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).await.ok()?;
+        let (head, body) = reply.split_once("\r\n\r\n")?;
+        Some(HttpReply { status: head.split(' ').nth(1)?.parse().ok()?, head: head.into(), body: body.into() })
+    }
+}
+
+fn strings(keys: impl IntoIterator<Item: ToString>) -> Vec<String> {
+    keys.into_iter().map(|key| key.to_string()).collect()
+}
