@@ -1,0 +1,63 @@
+//! Bearer tokens and their grants.
+
+use crate::config::ClientConfig;
+use crate::error::Error;
+use subtle::ConstantTimeEq;
+
+/// Who may do what. Without clients, everyone may do everything.
+pub struct Auth(Option<Vec<ClientConfig>>);
+
+/// A caller that `Auth` has let in: a position among its clients.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity(Option<usize>);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Grant<'a> {
+    Read(&'a [u8]),
+    Invalidate(&'a [u8]),
+    Admin,
+}
+
+impl Auth {
+    pub fn new(clients: Option<Vec<ClientConfig>>) -> Self {
+        Self(clients)
+    }
+
+    pub fn is_admin(&self, token: &str) -> bool {
+        self.require(self.owner_of(token.as_bytes()), Grant::Admin).is_ok()
+    }
+
+    /// Takes the value of the `authorization` header.
+    pub(super) fn identify(&self, authorization: Option<&[u8]>) -> Result<Identity, Error> {
+        if self.0.is_none() {
+            return Ok(Identity::default());
+        }
+        let parts = authorization.and_then(|value| value.split_at_checked("bearer ".len()));
+        let token = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, token)| token);
+        let owner = token.map(|token| self.owner_of(token.trim_ascii()));
+        owner.filter(|owner| owner.0.is_some()).ok_or(Error::Unauthenticated)
+    }
+
+    pub(super) fn require(&self, identity: Identity, grant: Grant<'_>) -> Result<(), Error> {
+        let Some(clients) = &self.0 else { return Ok(()) };
+        let client = &clients[identity.0.ok_or(Error::Unauthenticated)?];
+        let lists = |names: &[String], namespace| names.iter().any(|name| name == "*" || name.as_bytes() == namespace);
+        let granted = match grant {
+            Grant::Read(namespace) => lists(&client.read, namespace),
+            Grant::Invalidate(namespace) => lists(&client.invalidate, namespace),
+            Grant::Admin => client.admin,
+        };
+        granted.then_some(()).ok_or(Error::PermissionDenied)
+    }
+
+    /// Compares with every token in full, so the time taken tells at most a token's length.
+    fn owner_of(&self, token: &[u8]) -> Identity {
+        let mut owner = None;
+        for (index, client) in self.0.iter().flatten().enumerate() {
+            if client.token.expose().as_bytes().ct_eq(token).into() {
+                owner = Some(index);
+            }
+        }
+        Identity(owner)
+    }
+}

@@ -1,0 +1,180 @@
+//! Bounds the memory that callers can make the gateway hold.
+//!
+//! A large reply must reserve room, and waits for it. Everything else (running calls, unfinished requests, small
+//! unsent replies) is only counted; while that count is over its limit, connections that hold a share get no new calls.
+
+use crate::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+
+/// A reply of this size never waits for room.
+const SMALL_REPLY: usize = 4 << 10;
+/// What a connection may have unsent without reserving room, while memory is plentiful.
+const UNRESERVED: usize = 256 << 10;
+/// What a connection may hold however full memory is, so that others cannot lock it out.
+const GUARANTEED: usize = 16 << 10;
+
+pub struct Memory {
+    room: Arc<Semaphore>,
+    room_bytes: usize,
+    /// Connections that wait for room.
+    waiting: AtomicUsize,
+    /// Signed, since racing updates may arrive out of order.
+    held: AtomicIsize,
+    held_limit: isize,
+}
+
+impl Memory {
+    /// The whole process is to stay within 1.5 x `l1_capacity` + 64 MiB.
+    pub fn new(l1_capacity: u64) -> Arc<Self> {
+        let share = |divisor: u64| (12 << 20) + (l1_capacity / divisor).min(1 << 30) as usize;
+        let (room_bytes, held_limit) = (share(4), share(16) as isize);
+        let room = Arc::new(Semaphore::new(room_bytes));
+        Arc::new(Self { room, room_bytes, waiting: AtomicUsize::new(0), held: AtomicIsize::new(0), held_limit })
+    }
+
+    fn is_scarce(&self) -> bool {
+        self.held.load(Relaxed) > self.held_limit / 2
+    }
+}
+
+/// One connection's share of the memory.
+pub struct Account {
+    memory: Arc<Memory>,
+    running: AtomicUsize,
+    unsent: AtomicUsize,
+    /// What `memory` knows of `unsent`. It is told once a turn, by when most replies have already left.
+    settled: AtomicUsize,
+    sent: AtomicUsize,
+    /// One call of a connection at a time queues for room, so that connections take turns.
+    queue: Mutex<()>,
+    is_waiting: AtomicBool,
+}
+
+impl Account {
+    pub fn new(memory: Arc<Memory>) -> Arc<Self> {
+        let [running, unsent, settled, sent] = Default::default();
+        Arc::new(Self { memory, running, unsent, settled, sent, queue: Mutex::new(()), is_waiting: false.into() })
+    }
+
+    /// Whether the connection may start a call, or add to a request.
+    pub fn admit(&self) -> Result<(), Error> {
+        let is_full = self.memory.held.load(Relaxed) > self.memory.held_limit;
+        if is_full && self.running() + self.unsent() > GUARANTEED { Err(Error::GatewayBusy) } else { Ok(()) }
+    }
+
+    pub fn hold(self: &Arc<Self>, bytes: usize) -> Held {
+        let mut held = Held { account: self.clone(), bytes: 0 };
+        held.add(bytes);
+        held
+    }
+
+    pub fn queued(&self, bytes: usize) {
+        self.unsent.fetch_add(bytes, Relaxed);
+    }
+
+    /// Undoes `queued(bytes)` for a piece of a reply that was `length` long.
+    pub fn released(&self, bytes: usize, length: usize) {
+        self.unsent.fetch_sub(bytes, Relaxed);
+        self.sent.fetch_add(length, Relaxed);
+    }
+
+    /// Called by the connection's own task only.
+    pub fn settle(&self, in_socket: usize) {
+        let (now, before) = (self.unsent() + in_socket, self.settled.load(Relaxed));
+        if now != before {
+            self.settled.store(now, Relaxed);
+            self.memory.held.fetch_add(now as isize - before as isize, Relaxed);
+        }
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.load(Relaxed)
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.unsent.load(Relaxed)
+    }
+
+    /// Reply bytes that have left so far. It wraps.
+    pub fn sent(&self) -> usize {
+        self.sent.load(Relaxed)
+    }
+
+    /// Whether what this connection holds may be keeping others waiting.
+    pub fn is_in_the_way(&self) -> bool {
+        self.memory.is_scarce() || self.memory.waiting.load(Relaxed) > usize::from(self.is_waiting.load(Relaxed))
+    }
+
+    pub fn needs_room(&self, reply: usize) -> bool {
+        reply > SMALL_REPLY && (self.unsent() + reply > UNRESERVED || self.memory.is_scarce())
+    }
+
+    pub fn try_reserve(&self, reply: usize) -> Option<Room> {
+        let permit = self.memory.room.clone().try_acquire_many_owned(self.permits(reply)).ok()?;
+        Some(Room { _permit: permit, bytes: reply })
+    }
+
+    pub async fn reserve(&self, reply: usize) -> Room {
+        let _turn = self.queue.lock().await;
+        let _waiting = Waiting::new(self);
+        let permit = self.memory.room.clone().acquire_many_owned(self.permits(reply)).await;
+        Room { _permit: permit.expect("the semaphore is never closed"), bytes: reply }
+    }
+
+    /// A reply larger than all the room goes alone.
+    fn permits(&self, reply: usize) -> u32 {
+        reply.min(self.memory.room_bytes) as u32
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.settle(0);
+    }
+}
+
+/// Memory that a running call holds until this is dropped.
+pub struct Held {
+    account: Arc<Account>,
+    bytes: usize,
+}
+
+impl Held {
+    pub fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.account.running.fetch_add(bytes, Relaxed);
+        self.account.memory.held.fetch_add(bytes as isize, Relaxed);
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.account.running.fetch_sub(self.bytes, Relaxed);
+        self.account.memory.held.fetch_sub(self.bytes as isize, Relaxed);
+    }
+}
+
+/// The right to hold a reply of `bytes`.
+pub struct Room {
+    _permit: OwnedSemaphorePermit,
+    pub bytes: usize,
+}
+
+struct Waiting<'a>(&'a Account);
+
+impl<'a> Waiting<'a> {
+    fn new(account: &'a Account) -> Self {
+        account.is_waiting.store(true, Relaxed);
+        account.memory.waiting.fetch_add(1, Relaxed);
+        Self(account)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.memory.waiting.fetch_sub(1, Relaxed);
+        self.0.is_waiting.store(false, Relaxed);
+    }
+}

@@ -1,0 +1,134 @@
+//! Takes in a request's deadline and body, within limits.
+
+use super::lifetime::PATIENCE_WHEN_SCARCE;
+use super::memory::{Account, Held};
+use crate::engine::MAX_INVALIDATE_KEYS;
+use crate::error::Error;
+use crate::key::MAX_KEY_BYTES;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http_body::Body;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, timeout};
+
+/// The largest valid request, with a margin.
+pub const MAX_REQUEST_BYTES: usize = MAX_INVALIDATE_KEYS * (MAX_KEY_BYTES + 16);
+/// A gRPC message starts with a compression flag and its length.
+pub const PREFIX_BYTES: usize = 5;
+const MAX_UPLOAD_TIME: Duration = Duration::from_secs(30);
+/// A request of this size is covered by the charge that every running call bears.
+const SMALL_REQUEST: usize = 1 << 10;
+/// The handle, parsed key and answer that each key of a running call occupies.
+const BYTES_PER_KEY: usize = 160;
+const KEYS_FIELD: u32 = 2;
+
+/// Parses the value of `grpc-timeout`.
+pub fn parse_timeout(value: &[u8]) -> Result<Duration, Error> {
+    const MALFORMED: Error = Error::MalformedRequest("grpc-timeout is not a number and a unit");
+    let (unit, digits) = value.split_last().ok_or(MALFORMED)?;
+    let count = u64::from(str::from_utf8(digits).ok().and_then(|digits| digits.parse::<u32>().ok()).ok_or(MALFORMED)?);
+    match unit {
+        b'H' => Ok(Duration::from_hours(count)),
+        b'M' => Ok(Duration::from_mins(count)),
+        b'S' => Ok(Duration::from_secs(count)),
+        b'm' => Ok(Duration::from_millis(count)),
+        b'u' => Ok(Duration::from_micros(count)),
+        b'n' => Ok(Duration::from_nanos(count)),
+        _ => Err(MALFORMED),
+    }
+}
+
+/// Runs `work` for no longer than `left`, and takes the time it took off that.
+pub async fn within<T>(left: &mut Option<Duration>, work: impl Future<Output = T>) -> Result<T, Error> {
+    let Some(left) = left else { return Ok(work.await) };
+    let began = Instant::now();
+    let outcome = timeout(*left, work).await;
+    *left = left.saturating_sub(began.elapsed());
+    outcome.map_err(|_| Error::DeadlineExceeded)
+}
+
+/// A whole request body, and the memory counted for it.
+pub struct Received {
+    pub body: Bytes,
+    pub held: Option<Held>,
+}
+
+impl Received {
+    pub async fn read(
+        mut incoming: Incoming,
+        limit: usize,
+        time_left: &mut Option<Duration>,
+        account: &Arc<Account>,
+    ) -> Result<Self, Error> {
+        let first = match incoming.frame().now_or_never().flatten() {
+            Some(frame) => frame.map_err(|_| BROKEN)?.into_data().unwrap_or_default(),
+            None => Bytes::new(),
+        };
+        if incoming.is_end_stream() && first.len() <= SMALL_REQUEST {
+            return Ok(Self { body: first, held: None });
+        }
+        Box::pin(within(time_left, Self::read_rest(first, incoming, limit, account))).await?
+    }
+
+    async fn read_rest(first: Bytes, mut rest: Incoming, limit: usize, account: &Arc<Account>) -> Result<Self, Error> {
+        let (began, mut held, mut body, mut piece) = (Instant::now(), account.hold(0), Vec::new(), first);
+        loop {
+            if body.len() + piece.len() > limit {
+                return Err(Error::RequestTooLarge { limit });
+            }
+            account.admit()?;
+            let capacity = body.capacity();
+            body.extend_from_slice(&std::mem::take(&mut piece));
+            held.add(body.capacity() - capacity);
+            if began.elapsed() > MAX_UPLOAD_TIME {
+                return Err(Error::DeadlineExceeded);
+            }
+            match timeout(PATIENCE_WHEN_SCARCE, rest.frame()).await {
+                Ok(Some(frame)) => piece = frame.map_err(|_| BROKEN)?.into_data().unwrap_or_default(),
+                Ok(None) => return Ok(Self { body: body.into(), held: Some(held) }),
+                Err(_) if account.is_in_the_way() => return Err(Error::GatewayBusy),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Counts the keys before they are decoded, since an empty one takes 2 bytes here and 32 there.
+    /// What does not parse is left for the decoder to report.
+    pub fn limit_keys(&mut self, limit: usize, account: &Arc<Account>) -> Result<(), Error> {
+        let mut keys = 0;
+        if let Some((&[0, ..], mut fields)) = self.body.split_at_checked(PREFIX_BYTES) {
+            while !fields.is_empty()
+                && let Ok((field, wire_type)) = decode_key(&mut fields)
+                && skip_field(wire_type, field, &mut fields, DecodeContext::default()).is_ok()
+            {
+                keys += usize::from(field == KEYS_FIELD);
+                if keys > limit {
+                    return Err(Error::TooManyKeys { limit });
+                }
+            }
+        }
+        self.held.get_or_insert_with(|| account.hold(0)).add(keys * BYTES_PER_KEY);
+        Ok(())
+    }
+}
+
+const BROKEN: Error = Error::MalformedRequest("the body was cut off");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timeouts_parse_in_every_unit() {
+        let millis = |text: &str| parse_timeout(text.as_bytes()).ok().map(|timeout| timeout.as_millis());
+        let parsed = ["2H", "2M", "2S", "2m", "2000u", "2000000n", "99999999H"].map(|text| millis(text).unwrap());
+        assert_eq!(parsed, [7_200_000, 120_000, 2_000, 2, 2, 2, 359_999_996_400_000]);
+        for malformed in ["", "S", "2", "2s", "-2S", "2.5S", "99999999999999999999H"] {
+            assert_eq!(millis(malformed), None, "{malformed}");
+        }
+    }
+}

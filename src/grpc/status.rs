@@ -1,0 +1,45 @@
+//! The one mapping of errors to gRPC statuses.
+
+use crate::error::{CallError, Error};
+use std::collections::HashMap;
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+const DOMAIN: &str = "cachegate";
+
+fn code(error: Error) -> Code {
+    use Error::*;
+    match error {
+        InvalidKey(_) | NoKeys | TooManyKeys { .. } | RequestTooLarge { .. } | MalformedRequest(_) => {
+            Code::InvalidArgument
+        }
+        UnknownNamespace => Code::NotFound,
+        OriginDown | OriginTimeout | BreakerOpen | OriginBusy | CacheOnly | InvalidationUnconfirmed | GatewayBusy => {
+            Code::Unavailable
+        }
+        RowTooLarge | ReplyTooLarge { .. } => Code::ResourceExhausted,
+        SeveralRows | QueryRejected | NoWarmQuery => Code::FailedPrecondition,
+        DeadlineExceeded => Code::DeadlineExceeded,
+        Unauthenticated => Code::Unauthenticated,
+        PermissionDenied => Code::PermissionDenied,
+    }
+}
+
+/// A trace marks only these as errors: the others are the caller's to mend.
+pub fn is_fault_of_server(error: Error) -> bool {
+    matches!(code(error), Code::Unavailable | Code::DeadlineExceeded | Code::FailedPrecondition)
+}
+
+impl From<CallError> for Status {
+    fn from(CallError { error, index }: CallError) -> Self {
+        let message = index.map_or_else(|| error.to_string(), |index| format!("keys[{index}]: {error}"));
+        let metadata: HashMap<_, _> = index.map(|index| ("index".to_owned(), index.to_string())).into_iter().collect();
+        Self::with_error_details(code(error), message, ErrorDetails::with_error_info(error.reason(), DOMAIN, metadata))
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        CallError::from(error).into()
+    }
+}
