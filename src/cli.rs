@@ -1,7 +1,14 @@
 //! The command line: a file per command. An error is a message for a person, and means exit code 1.
 
+mod bench;
+mod client;
+mod demo;
+mod get;
+mod invalidate;
 mod output;
 mod serve;
+mod status;
+mod warm;
 
 use crate::config::FileKind;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -16,8 +23,20 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Walk through a small SQLite shop, then keep serving it
+    Demo(demo::Args),
     /// Run the gateway
     Serve(serve::Args),
+    /// Read keys through a running gateway
+    Get(get::Args),
+    /// Drop keys, or a whole namespace, from every replica
+    Invalidate(invalidate::Args),
+    /// Load the keys of a policy's `warm.keys_query`
+    Warm(warm::Args),
+    /// Show a replica's hit ratios, origins, Redis, and hot and big keys
+    Status(status::Args),
+    /// Put a gateway under load, and report throughput, latency and tiers
+    Bench(bench::Args),
     /// Print the JSON Schema of a kind of file
     Schema {
         #[arg(ignore_case = true)]
@@ -34,6 +53,12 @@ impl Cli {
     pub async fn run(self) -> Result<(), String> {
         match self.command {
             Command::Serve(args) => serve::run(args).await,
+            Command::Demo(args) => demo::run(args).await,
+            Command::Get(args) => get::run(args).await,
+            Command::Invalidate(args) => invalidate::run(args).await,
+            Command::Warm(args) => warm::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Bench(args) => bench::run(args).await,
             Command::Schema { file } => output::print(file.json_schema()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

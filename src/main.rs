@@ -7,6 +7,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = cachegate::cli::Cli::parse();
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
