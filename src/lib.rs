@@ -8,7 +8,7 @@
 //! | [`grpc`], [`admin`] | the gRPC services and their transport; probes, metrics and the status page |
 //! | [`engine`] | the serving rules, loads, refresh, warm-up, the Bloom filter and invalidation |
 //! | [`l1`], [`l2`], [`coherence`], [`origin`] | moka; entries in Redis; the log and lease; SQL |
-//! | [`redis`], [`config`], [`telemetry`] | connections and key names; files to checked values; logs and traces |
+//! | [`redis`], [`config`], [`sql`], [`telemetry`] | connections and key names; files to checked values; reading SQL; logs and traces |
 //! | [`fence`], [`key`], [`entry`], [`policy`], [`error`], [`clock`], [`pb`] | the vocabulary, without I/O |
 
 pub mod admin;
@@ -29,4 +29,5 @@ pub mod pb;
 pub mod policy;
 pub mod redis;
 pub mod server;
+pub mod sql;
 pub mod telemetry;

@@ -1,0 +1,176 @@
+//! Rewrites a query for many keys, where a key's rows cannot depend on which other keys are asked for.
+//!
+//! That holds when each part of the key appears once, as a term `column = :part` of the outermost WHERE, and all
+//! that follows the WHERE works row by row.
+
+use super::comparison::Comparison;
+use super::{Query, Statement, Writer, offset};
+use crate::config::Driver;
+use sqlparser::ast::{self, BinaryOperator, Expr, GroupByExpr, Select, SetExpr, visit_expressions};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::Token;
+use std::ops::{ControlFlow, Range};
+
+/// Built-in functions that take one row to one value. Any other may be an aggregate, or have effects.
+const ROW_FUNCTIONS: &str = "abs array_length array_to_string bin_to_uuid cardinality ceiling char_length \
+    character_length coalesce concat concat_ws current_date current_timestamp date date_add date_format date_part \
+    date_sub date_trunc datediff datetime day encode format from_unixtime greatest hex if ifnull iif initcap instr \
+    json json_array json_build_array json_build_object json_extract json_object json_unquote json_value \
+    jsonb_build_array jsonb_build_object julianday least left length lower lpad ltrim md5 mod month now nullif \
+    octet_length power printf repeat replace reverse right round row_to_json rpad rtrim sha1 sha2 sign split_part \
+    sqrt st_asgeojson st_astext strftime time to_base64 to_char to_json to_jsonb trunc truncate unix_timestamp upper \
+    year";
+
+/// What a batch adds to each row as its last column, to say whose row it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Label {
+    /// The key's column, which is enough for an integer.
+    Value,
+    /// The position of the first key that the database, by its own collation, takes as equal to the row's.
+    Position,
+}
+
+pub struct Batch<'a> {
+    query: &'a Query,
+    /// Where the select list ends.
+    from: usize,
+    /// In the order of the text.
+    terms: Vec<Term<'a>>,
+}
+
+struct Term<'a> {
+    part: usize,
+    column: &'a str,
+    at: Range<usize>,
+}
+
+impl Query {
+    /// The error completes "it is not batched, because".
+    pub fn batch(&self) -> Result<Batch<'_>, String> {
+        if self.part_names.is_empty() {
+            return Err("it has only one key".into());
+        }
+        let tree = self.tree.as_deref().ok_or("its SQL is beyond the gateway's parser")?;
+        let select = row_by_row_select(tree)?;
+        self.check_tokens()?;
+        let comparisons = select.selection.iter().flat_map(|terms| self.comparisons(terms, &[BinaryOperator::And]));
+        let comparisons: Vec<_> = comparisons.collect();
+        if self.parameters.len() != self.part_names.len() || comparisons.len() != self.part_names.len() {
+            return Err("each parameter must appear once, as `column = :name`, joined to the WHERE by AND".into());
+        }
+        let table = |comparison: &Comparison| comparison.column.split_last().map(|(_, table)| table.to_vec());
+        if comparisons.iter().any(|comparison| table(comparison) != table(&comparisons[0])) {
+            return Err("the key's columns are in different tables".into());
+        }
+        let terms = comparisons.iter().zip(&self.parameters).map(|(Comparison { part, column }, parameter)| {
+            let (first, last) = (&column[0], &column[column.len() - 1]);
+            let (start, end) = (offset(&self.text, first.span.start), offset(&self.text, last.span.end));
+            let at = start.min(parameter.at.start)..end.max(parameter.at.end);
+            Term { part: *part, column: &self.text[start..end], at }
+        });
+        let terms: Vec<_> = terms.collect();
+        let from = self.outermost_from().filter(|from| *from < terms[0].at.start).ok_or("it has no FROM")?;
+        Ok(Batch { query: self, from, terms })
+    }
+
+    /// Refuses what the parser and the database may read differently, and what carries state from row to row.
+    fn check_tokens(&self) -> Result<(), String> {
+        if self.text.contains("/*!") || self.text.contains("/*M!") {
+            return Err("it has a conditional comment".into());
+        }
+        let doubtful = |token: &&Token| match token {
+            Token::Word(word) if word.quote_style.is_none() => {
+                word.keyword == Keyword::XOR || word.value.starts_with('@') || word.value.eq_ignore_ascii_case("rownum")
+            }
+            // To MySQL this is OR.
+            Token::StringConcat => self.driver == Driver::MySql,
+            token => **token == Token::Assignment,
+        };
+        self.tokens.iter().map(|token| &token.token).find(doubtful).map_or(Ok(()), |it| Err(format!("it uses `{it}`")))
+    }
+
+    fn outermost_from(&self) -> Option<usize> {
+        let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
+        let mut depth = 0;
+        let pair = self.tokens.windows(2).find(|pair| {
+            let (before, token) = (&pair[0].token, &pair[1].token);
+            depth += i32::from(*before == Token::LParen) - i32::from(*before == Token::RParen);
+            let in_expression = *before == Token::Period || is(before, Keyword::DISTINCT) || is(before, Keyword::AS);
+            depth == 0 && is(token, Keyword::FROM) && !in_expression
+        })?;
+        Some(offset(&self.text, pair[1].span.start))
+    }
+}
+
+fn row_by_row_select(tree: &ast::Query) -> Result<&Select, String> {
+    let SetExpr::Select(select) = &*tree.body else { return Err("it is not one plain SELECT".into()) };
+    let ungrouped = matches!(&select.group_by, GroupByExpr::Expressions(by, with) if by.is_empty() && with.is_empty());
+    let clauses = [
+        ("LIMIT", tree.limit_clause.is_some() || tree.fetch.is_some() || select.top.is_some()),
+        ("DISTINCT", select.distinct.is_some()),
+        ("GROUP BY", !ungrouped),
+        ("HAVING", select.having.is_some() || select.qualify.is_some()),
+        ("INTO", select.into.is_some()),
+        ("a locking clause", !tree.locks.is_empty()),
+    ];
+    if let Some((clause, _)) = clauses.iter().find(|(_, present)| *present) {
+        return Err(format!("it has {clause}"));
+    }
+    // Subqueries too: an aggregate there that names only outer columns belongs to the outer query.
+    let found = visit_expressions(tree, |expression| {
+        let Expr::Function(function) = expression else { return ControlFlow::Continue(()) };
+        let name = function.name.to_string().to_lowercase();
+        if function.over.is_some() {
+            ControlFlow::Break("it has a window function".into())
+        } else if ROW_FUNCTIONS.split_whitespace().any(|known| known == name) {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(format!("it calls `{name}`, which is not known to work on one row at a time"))
+        }
+    });
+    found.break_value().map_or(Ok(select), Err)
+}
+
+impl Batch<'_> {
+    /// The statement for `keys` keys.
+    pub fn statement(&self, keys: usize, label: Label, casts: &[String]) -> Statement {
+        let (text, first) = (&self.query.text, &self.terms[0]);
+        let mut writer = Writer::new(self.query, casts);
+        writer.push(&text[..self.from]).push(", ");
+        if label == Label::Value {
+            writer.push(first.column);
+        } else {
+            writer.push("CASE");
+            for key in 0..keys {
+                self.write_match(writer.push(" WHEN "), key).push(&format!(" THEN {key}"));
+            }
+            writer.push(" END");
+        }
+        writer.push(" AS cachegate_label ").push(&text[self.from..first.at.start]).push("(");
+        if self.terms.len() == 1 {
+            writer.push(first.column).push(" IN (");
+            for key in 0..keys {
+                writer.push(if key == 0 { "" } else { ", " }).placeholder(key, first.part);
+            }
+            writer.push(")");
+        } else {
+            for key in 0..keys {
+                self.write_match(writer.push(if key == 0 { "" } else { " OR " }), key);
+            }
+        }
+        writer.push(")");
+        for pair in self.terms.windows(2) {
+            writer.push(&text[pair[0].at.end..pair[1].at.start]).push("(1 = 1)");
+        }
+        writer.push(&text[self.terms[self.terms.len() - 1].at.end..]);
+        writer.finish()
+    }
+
+    fn write_match<'w, 'c>(&self, writer: &'w mut Writer<'c>, key: usize) -> &'w mut Writer<'c> {
+        for (index, term) in self.terms.iter().enumerate() {
+            writer.push(if index == 0 { "" } else { " AND " }).push(term.column).push(" = ");
+            writer.placeholder(key, term.part);
+        }
+        writer
+    }
+}

@@ -1,0 +1,96 @@
+use super::*;
+use crate::key::{KeyPart, KeyType};
+use Driver::{MySql, Postgres, Sqlite};
+
+fn query(text: &str, driver: Driver) -> Query {
+    Query::new(text, driver, &KeyRules::single(KeyType::Int)).unwrap()
+}
+
+#[test]
+fn only_parameters_are_replaced() {
+    for (driver, written, sent) in [
+        (Postgres, "SELECT ':key', a::text, t[1:n] -- :x\r\nFROM é WHERE id=:key::int; ", "($1)::int"),
+        (Postgres, "SELECT $q$:x;$q$, j ? 'a', \":x\" /* :x */ FROM t WHERE id = :key", "($1)"),
+        (MySql, "SELECT 'it\\'s :x', `:x`, @a:=1 # :x\nFROM t /*! USE INDEX (i) */ WHERE id = :key;;", "?"),
+        (Sqlite, "SELECT 'a\\', [:x] FROM t WHERE id = :key", "?"),
+    ] {
+        let before = &written[..written.rfind(":key").unwrap()];
+        assert_eq!(*query(written, driver).single(&[]).text, format!("{before}{sent}"));
+    }
+}
+
+#[test]
+fn parameters_must_match_the_key() {
+    let (keyed, keyless) = (KeyRules::single(KeyType::Int), KeyRules::default());
+    for (key, text, problem) in [
+        (&keyed, "SELECT 1 FROM t WHERE id = :id", "uses `:id`, but the key is `:key`"),
+        (&keyed, "SELECT 1 FROM t WHERE id = ':key'", "does not use `:key`"),
+        (&keyed, "SELECT 1 FROM t WHERE id = ?", "placeholder `?`"),
+        (&keyed, "SELECT :key; SELECT 2", "more than one statement"),
+        (&keyed, "SELECT :key, 'open", "cannot be read"),
+        (&keyless, "SELECT 1 FROM t WHERE id = :key", "has no `key`"),
+        (&keyless, " -- nothing", "empty"),
+    ] {
+        let error = check_parameters(text, MySql, key).unwrap_err();
+        assert!(error.contains(problem), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_batch_keeps_the_rest_of_the_text() {
+    let query =
+        query("SELECT a IS DISTINCT FROM b, (SELECT 1 FROM u) FROM t WHERE x AND :key = t.\"é\" ORDER BY 1", Postgres);
+    assert_eq!(
+        &*query.batch().unwrap().statement(2, Label::Value, &["::int8".into()]).text,
+        "SELECT a IS DISTINCT FROM b, (SELECT 1 FROM u) , t.\"é\" AS cachegate_label FROM t \
+         WHERE x AND (t.\"é\" IN (($1::int8), ($2::int8))) ORDER BY 1"
+    );
+}
+
+#[test]
+fn a_composite_key_is_matched_as_a_whole() {
+    let parts = vec![KeyPart::new("tenant", KeyType::Int), KeyPart::new("sku", KeyType::String)];
+    let key = KeyRules { parts, composite: true, visible: false };
+    let query = Query::new("SELECT * FROM t WHERE s = :sku AND live AND n = :tenant", MySql, &key).unwrap();
+    let statement = query.batch().unwrap().statement(2, Label::Position, &[]);
+    assert_eq!(
+        &*statement.text,
+        "SELECT * , CASE WHEN s = ? AND n = ? THEN 0 WHEN s = ? AND n = ? THEN 1 END AS cachegate_label FROM t \
+         WHERE (s = ? AND n = ? OR s = ? AND n = ?) AND live AND (1 = 1)"
+    );
+    assert_eq!(statement.arguments, [(0, 1), (0, 0), (1, 1), (1, 0)].repeat(2));
+}
+
+#[test]
+fn doubtful_queries_are_not_batched() {
+    for (text, reason) in [
+        ("SELECT a FROM t WHERE id = :key LIMIT 1", "LIMIT"),
+        ("SELECT DISTINCT a FROM t WHERE id = :key", "DISTINCT"),
+        ("SELECT a FROM t WHERE id = :key GROUP BY a", "GROUP BY"),
+        ("SELECT COUNT(*) FROM t WHERE id = :key", "`count`"),
+        ("SELECT (SELECT max(t.a)) FROM t WHERE id = :key", "`max`"),
+        ("SELECT a FROM t WHERE id = :key ORDER BY mine(a)", "`mine`"),
+        ("SELECT rank() OVER (ORDER BY a) FROM t WHERE id = :key", "window"),
+        ("SELECT a FROM t WHERE id = :key UNION SELECT 1", "plain SELECT"),
+        ("SELECT a FROM t WHERE id = :key OR a", "joined to the WHERE by AND"),
+        ("SELECT a FROM t WHERE NOT id = :key", "joined to the WHERE by AND"),
+        ("SELECT a FROM t WHERE id = :key + 1", "joined to the WHERE by AND"),
+        ("SELECT :key FROM t WHERE id = :key", "appear once"),
+        ("SELECT a FROM (SELECT a FROM t WHERE id = :key) s", "joined to the WHERE by AND"),
+        ("SELECT a FROM t WHERE id = :key AND a || b", "`||`"),
+        ("SELECT a FROM t WHERE id = :key AND a XOR b", "`XOR`"),
+        ("SELECT @n FROM t WHERE id = :key", "`@n`"),
+        ("SELECT a FROM t WHERE id = :key /*! LIMIT 1 */", "conditional comment"),
+        ("CALL find(:key)", "parser"),
+    ] {
+        let error = query(text, MySql).batch().err().unwrap_or_default();
+        assert!(error.contains(reason), "{text}: {error}");
+    }
+}
+
+#[test]
+fn probes_select_the_compared_column_in_its_own_scope() {
+    let query = query("SELECT count(*) FROM (SELECT 1 FROM t AS x WHERE x.id = :key OR up = :key) s", Sqlite);
+    let probes: Vec<_> = query.probes().iter().map(|probe| probe.statement.text.trim().to_owned()).collect();
+    assert_eq!(probes, ["SELECT x.id FROM t AS x", "SELECT up FROM t AS x"]);
+}
