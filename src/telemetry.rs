@@ -31,7 +31,12 @@ pub fn init(format: LogFormat) -> Result<Telemetry, String> {
     Ok(Telemetry { _export: export })
 }
 
-/// OpenTelemetry treats an empty variable as unset, and the names of choices as case-insensitive.
-fn otel_variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_ascii_lowercase()).filter(|value| !value.is_empty())
+/// OpenTelemetry treats an empty variable as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A variable that names one of several choices, in any letter case.
+fn choice(name: &str) -> Option<String> {
+    variable(name).map(|value| value.to_ascii_lowercase())
 }

@@ -1,13 +1,16 @@
 //! Sends finished spans to an OTLP collector, from threads that serve no calls.
 
-use super::{Throttle, otel_variable};
+use super::{Throttle, choice, variable};
 use opentelemetry::{KeyValue, trace::TracerProvider};
-use opentelemetry_otlp::WithTonicConfig;
+use opentelemetry_otlp::{
+    OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter as OtlpExporter, WithHttpConfig, WithTonicConfig,
+};
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
 use opentelemetry_sdk::{Resource, error::OTelSdkResult};
+use std::error::Error;
 use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
-use tonic::transport::ClientTlsConfig;
+use tonic::transport::{Certificate, ClientTlsConfig};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -21,36 +24,19 @@ impl Export {
     /// `None` when the environment asks for no traces.
     pub fn from_env() -> Result<Option<Self>, String> {
         let Some(endpoint) = exporter_variable("ENDPOINT") else { return Ok(None) };
-        let disabled = otel_variable("OTEL_SDK_DISABLED").is_some_and(|value| value == "true");
-        let wanted = otel_variable("OTEL_TRACES_EXPORTER").is_none_or(|names| names.contains("otlp"));
+        let disabled = choice("OTEL_SDK_DISABLED").is_some_and(|value| value == "true");
+        let wanted = choice("OTEL_TRACES_EXPORTER").is_none_or(|names| names.contains("otlp"));
         if disabled || !wanted {
             return Ok(None);
         }
-        let builder = opentelemetry_otlp::SpanExporter::builder();
-        let (exporter, runtime) = match exporter_variable("PROTOCOL").as_deref() {
-            None | Some("http/protobuf") => {
-                if !endpoint.starts_with("http://") && !endpoint.starts_with("https://") {
-                    return Err("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://".into());
-                }
-                (builder.with_http().build(), None)
-            }
-            Some("grpc") => {
-                let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build();
-                let runtime = runtime.map_err(|error| format!("cannot start the trace exporter: {error}"))?;
-                let mut builder = builder.with_tonic();
-                if !endpoint.starts_with("http://") {
-                    builder = builder.with_tls_config(ClientTlsConfig::new().with_native_roots());
-                }
-                let exporter = {
-                    let _entered = runtime.enter();
-                    builder.build()
-                };
-                (exporter, Some(runtime))
-            }
+        let collector = Collector::from_env(&endpoint)?;
+        // Made first, since only its `Drop` may end a runtime from inside another.
+        let mut export = Self { provider: SdkTracerProvider::builder().build(), runtime: None };
+        let exporter = match exporter_variable("PROTOCOL").map(|name| name.to_ascii_lowercase()).as_deref() {
+            None | Some("http/protobuf") => collector.over_http(),
+            Some("grpc") => collector.over_grpc(&mut export.runtime),
             Some(other) => return Err(format!("OTEL_EXPORTER_OTLP_PROTOCOL is `{other}`; use grpc or http/protobuf")),
         };
-        // Made before the `?`, since only its `Drop` may end a runtime from inside another.
-        let mut export = Self { provider: SdkTracerProvider::builder().build(), runtime };
         let exporter = exporter.map_err(|error| format!("cannot export traces: {}", without_urls(&error)))?;
         // `Sampling` has decided by the time a span is made.
         let provider = SdkTracerProvider::builder().with_sampler(Sampler::AlwaysOn).with_resource(resource());
@@ -74,15 +60,58 @@ impl Drop for Export {
     }
 }
 
+struct Collector {
+    scheme: Option<String>,
+    /// PEM, in place of the system's roots.
+    roots: Option<Vec<u8>>,
+}
+
+impl Collector {
+    fn from_env(endpoint: &str) -> Result<Self, String> {
+        let roots = exporter_variable("CERTIFICATE").map(std::fs::read).transpose();
+        let roots = roots.map_err(|error| format!("OTEL_EXPORTER_OTLP_CERTIFICATE: {error}"))?;
+        Ok(Self { scheme: endpoint.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()), roots })
+    }
+
+    fn over_http(self) -> Result<OtlpExporter, Box<dyn Error>> {
+        let millis = exporter_variable("TIMEOUT").and_then(|millis| millis.parse().ok());
+        let timeout = millis.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis);
+        let client = reqwest::blocking::Client::builder().timeout(timeout);
+        let client = match (self.scheme.as_deref(), self.roots) {
+            (Some("https"), Some(roots)) => client.tls_certs_only(reqwest::Certificate::from_pem_bundle(&roots)?),
+            (Some("https"), None) => client,
+            // Otherwise it insists on root certificates, which a small image may lack.
+            (Some("http"), _) => client.tls_certs_only([]),
+            _ => return Err("OTEL_EXPORTER_OTLP_ENDPOINT must be an http or https URL".into()),
+        };
+        // A blocking client cannot be built on a runtime's thread.
+        let client = std::thread::spawn(|| client.build()).join().map_err(|_| "the HTTP client panicked")??;
+        Ok(OtlpExporter::builder().with_http().with_http_client(client).build()?)
+    }
+
+    fn over_grpc(self, runtime: &mut Option<Runtime>) -> Result<OtlpExporter, Box<dyn Error>> {
+        let built = Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()?;
+        let _entered = runtime.insert(built).enter();
+        let (builder, tls) = (OtlpExporter::builder().with_tonic(), ClientTlsConfig::new());
+        let insecure = exporter_variable("INSECURE").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let builder = match self.roots {
+            _ if self.scheme.map_or(insecure, |scheme| scheme == "http") => builder,
+            Some(roots) => builder.with_tls_config(tls.ca_certificate(Certificate::from_pem(roots))),
+            None => builder.with_tls_config(tls.with_native_roots()),
+        };
+        Ok(builder.build()?)
+    }
+}
+
+/// The setting for traces, or else the one for all signals.
 fn exporter_variable(name: &str) -> Option<String> {
-    otel_variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| otel_variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    ["TRACES_", ""].iter().find_map(|signal| variable(&format!("OTEL_EXPORTER_OTLP_{signal}{name}")))
 }
 
 fn resource() -> Resource {
     let resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-    let named = otel_variable("OTEL_SERVICE_NAME").is_some()
-        || otel_variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|pairs| pairs.contains("service.name="));
+    let named = variable("OTEL_SERVICE_NAME").is_some()
+        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|pairs| pairs.contains("service.name="));
     if named { resource.build() } else { resource.with_service_name("cachegate").build() }
 }
 
@@ -94,7 +123,7 @@ fn without_urls(error: &impl ToString) -> String {
 
 /// Logs failed exports, which the SDK drops in silence.
 #[derive(Debug)]
-struct Reporting(opentelemetry_otlp::SpanExporter);
+struct Reporting(OtlpExporter);
 
 impl SpanExporter for Reporting {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {

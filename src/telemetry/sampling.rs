@@ -1,6 +1,6 @@
 //! Decides whether a call is traced before anything is allocated for it.
 
-use super::otel_variable;
+use super::choice;
 use http::HeaderMap;
 use opentelemetry::Context;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
@@ -17,7 +17,7 @@ pub struct Sampling {
 
 impl Sampling {
     pub fn from_env() -> Self {
-        Self::new(otel_variable)
+        Self::new(choice)
     }
 
     /// A value that cannot be used is logged and ignored, as OpenTelemetry specifies.
