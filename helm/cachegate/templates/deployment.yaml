@@ -1,0 +1,107 @@
+{{- $name := include "cachegate.fullname" . }}
+{{- /* Pods hear of each other's invalidations only under one Redis prefix; no others may overlap in a rollout. */}}
+{{- $prefix := "" }}
+{{- with .Values.config.redis }}{{ $prefix = .prefix | default "cachegate" | toString }}{{ end }}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace $name }}
+{{- $livePrefix := dig "metadata" "annotations" "cachegate/redis-prefix" $prefix $live -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "cachegate.metadata" (list . "") | nindent 2 }}
+  annotations:
+    cachegate/redis-prefix: {{ quote $prefix }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ int .Values.replicaCount }}
+  {{- end }}
+  strategy:
+    {{- if and $prefix (eq $prefix $livePrefix) }}
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
+    type: Recreate
+    {{- end }}
+  {{- /* Gives clients time to find a new pod in DNS before the next old one stops. */}}
+  minReadySeconds: 10
+  selector:
+    matchLabels: {{- include "cachegate.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "cachegate.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "cachegate.config" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      {{- include "cachegate.podSpec" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "cachegate.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+        {{- end }}
+      containers:
+        - name: cachegate
+          {{- include "cachegate.container" . | nindent 10 }}
+          args: [serve, --config, /etc/cachegate/config/cachegate.yaml]
+          env:
+            - {name: CACHEGATE_LOG_FORMAT, value: {{ .Values.logFormat }}}
+            {{- include "cachegate.tokenEnv" . | nindent 12 }}
+            {{- if .Values.tracing.otlpEndpoint }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .Values.tracing.otlpEndpoint }}}
+            - {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ quote .Values.tracing.protocol }}}
+            - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
+            - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote .Values.tracing.sampleRatio }}}
+            {{- end }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: grpc, containerPort: {{ int .Values.ports.grpc }}}
+            - {name: admin, containerPort: {{ int .Values.ports.admin }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          {{- /* Whole folders: the kubelet never updates a subPath mount. */}}
+          volumeMounts:
+            - {name: config, mountPath: /etc/cachegate/config, readOnly: true}
+            - {name: namespaces, mountPath: /etc/cachegate/namespaces, readOnly: true}
+            {{- if .Values.tls.existingSecret }}
+            - {name: tls, mountPath: /etc/cachegate/tls, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - {name: config, configMap: {name: {{ $name }}}}
+        - {name: namespaces, configMap: {name: {{ $name }}-namespaces}}
+        {{- with .Values.tls.existingSecret }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

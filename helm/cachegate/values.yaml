@@ -1,0 +1,130 @@
+# Build the image from the Dockerfile and push it to a registry of your own.
+image:
+  repository: cachegate
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+fullnameOverride: ""
+
+# More than one needs `config.redis`.
+replicaCount: 1
+
+# cachegate.yaml, less `listen`, `admin_listen`, `namespaces_dir` and `tls`, which the chart sets.
+# A change rolls the pods. It lands in a ConfigMap, so write each password as ${NAME} and set NAME under `env`.
+config:
+  origins: {}
+  #   shop: {url: "${DATABASE_URL}"}
+  # redis: {url: "redis://redis:6379"}
+
+# The policy of each namespace, as a mapping or as the text of its file (--set-file). A change restarts nothing.
+namespaces: {}
+#  product:
+#    origin: shop
+#    query: SELECT id, name, price FROM product WHERE id = :key
+#    key: {type: int}
+
+env: []
+#  - name: DATABASE_URL
+#    valueFrom: {secretKeyRef: {name: shop-database, key: url}}
+envFrom: []
+
+# A client named `chart` with every grant, added to those of `config.auth`. `helm test` uses it.
+token:
+  enabled: true
+  # A Secret with the key `token`. When empty, a token is generated at install and kept by upgrades.
+  existingSecret: ""
+
+tls:
+  # A Secret with tls.crt and tls.key, which turns TLS on for gRPC. A renewal restarts nothing.
+  existingSecret: ""
+  # Require a client certificate signed by the Secret's ca.crt.
+  mutual: false
+
+tracing:
+  # Such as http://jaeger-collector:4317. Tracing is off when empty.
+  otlpEndpoint: ""
+  # grpc, or http/protobuf for port 4318.
+  protocol: grpc
+  # The share of calls traced, of those whose caller has not decided.
+  sampleRatio: 0.01
+
+# json or text.
+logFormat: json
+
+# "[::]" in an IPv6 cluster.
+listenHost: 0.0.0.0
+ports:
+  grpc: 50051
+  admin: 9464
+service:
+  type: ClusterIP
+  annotations: {}
+
+# Allow 1.5 x `config.l1.capacity` + 64 MiB.
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 512Mi}
+
+# Needs `config.redis`.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  targetCPUUtilizationPercentage: 70
+
+# Made whenever more than one pod can run.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Limits ingress. Each list holds NetworkPolicy peers; an empty one admits nobody.
+networkPolicy:
+  enabled: false
+  grpcFrom:
+    - podSelector: {}
+  adminFrom: []
+  #  - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+
+# These two need the Prometheus Operator. `labels` are those by which your Prometheus selects them.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  minHitRatio: 0.8
+  maxSlowQueryRatio: 0.05
+  maxErrorRatio: 0.01
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# Must outlast `config.shutdown`'s delay and drain.
+terminationGracePeriodSeconds: 30
+serviceAccountName: ""
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Across nodes and zones, where the scheduler can, when empty.
+topologySpreadConstraints: []
+# For a SQLite file, or the certificates of Redis or an origin.
+extraVolumes: []
+extraVolumeMounts: []
