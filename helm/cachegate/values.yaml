@@ -37,6 +37,7 @@ token:
 
 tls:
   # A Secret with tls.crt and tls.key, which turns TLS on for gRPC. A renewal restarts nothing.
+  # `helm test` expects a ca.crt in it too, and the name FULLNAME.NAMESPACE.svc in the certificate.
   existingSecret: ""
   # Require a client certificate signed by the Secret's ca.crt.
   mutual: false

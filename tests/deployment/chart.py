@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+
 from support import BINARY, ROOT, Gateway, eventually, free_port, http_get, make_shop, run, running
 
 CHART = ROOT / "helm/cachegate"

@@ -129,7 +129,9 @@ class Gateway:
 
 
 @contextlib.contextmanager
-def gateway(folder: Path, policies: Mapping[str, object], admin_host: str = "127.0.0.1", **more: object) -> Iterator[Gateway]:
+def gateway(
+    folder: Path, policies: Mapping[str, object], admin_host: str = "127.0.0.1", **more: object
+) -> Iterator[Gateway]:
     grpc_port, admin_port = free_port(), free_port()
     config = {
         "listen": f"127.0.0.1:{grpc_port}",

@@ -7,6 +7,7 @@ from pathlib import Path
 import grpc
 import pytest
 import yaml
+
 from chart import CHART, NO_TLS, RELEASE, Objects, everything, free_ports, gateway_pod, lay_out, render, secret
 from support import BINARY, PATIENCE_SECONDS, PRODUCT, ROOT, TOKEN, attempt, http_get, make_shop, run
 
@@ -79,7 +80,7 @@ def test_the_chart_names_the_crates_version() -> None:
 
 def helm_test(objects: Objects, root: Path) -> str:
     container = lay_out(objects, objects["Pod", "cachegate-test"]["spec"], root / "test")
-    address = container.env["CACHEGATE_ADDR"].replace("cachegate.shop.svc", "localhost")
+    address = container.env["CACHEGATE_ADDR"].replace("cachegate.shop.svc", "127.0.0.1")
     return run(*container.command, env={**container.env, "CACHEGATE_ADDR": address})
 
 
@@ -125,7 +126,7 @@ def test_helm_test_passes_under_mutual_tls(tmp_path: Path, redis_url: str) -> No
     new = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     ca, ca_key, cert, key = (tmp_path / name for name in ("ca.crt", "ca.key", "tls.crt", "tls.key"))
     run(*new, "-subj", "/CN=authority", "-out", ca, "-keyout", ca_key)
-    leaf = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=DNS:localhost"]
+    leaf = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=DNS:cachegate.shop.svc"]
     run(*new, "-subj", "/CN=gateway", *leaf, "-CA", ca, "-CAkey", ca_key, "-out", cert, "-keyout", key)
 
     certificate = secret("certificate", **{file.name: file.read_text() for file in (ca, cert, key)})
@@ -137,5 +138,8 @@ def test_helm_test_passes_under_mutual_tls(tmp_path: Path, redis_url: str) -> No
 def test_the_compose_example_passes_check(tmp_path: Path, redis_url: str) -> None:
     folder = ROOT / "examples/compose"
     env = {"CACHEGATE_TOKEN": TOKEN, "DATABASE_URL": make_shop(tmp_path), "REDIS_URL": redis_url}
-    assert env.keys() <= yaml.safe_load((folder / "compose.yaml").read_text())["services"]["cachegate"]["environment"].keys()
+    assert (
+        env.keys()
+        <= yaml.safe_load((folder / "compose.yaml").read_text())["services"]["cachegate"]["environment"].keys()
+    )
     assert "product" in run(BINARY, "check", "--config", folder / "cachegate.yaml", env=env)

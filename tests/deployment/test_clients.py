@@ -3,7 +3,20 @@
 from pathlib import Path
 
 import pytest
-from support import PATIENCE_SECONDS, PRODUCT, ROOT, Env, Gateway, attempt, eventually, free_port, gateway, redis, running
+
+from support import (
+    PATIENCE_SECONDS,
+    PRODUCT,
+    ROOT,
+    Env,
+    Gateway,
+    attempt,
+    eventually,
+    free_port,
+    gateway,
+    redis,
+    running,
+)
 
 BUILT = ROOT / "target/clients"
 COMMANDS: dict[str, list[object]] = {

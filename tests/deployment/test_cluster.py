@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+
 from chart import EVERYTHING, RELEASE, render
 from support import TOKEN, Env, attempt, eventually, free_port, run, running
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 import pytest
+
 from chart import EVERYTHING, NO_TLS, Objects, everything, gateway_pod, render
 from support import ROOT, Gateway, eventually, free_port, http_get, run, running
 
@@ -59,7 +60,11 @@ def test_promtool_accepts_the_metrics_and_each_one_in_use_exists(objects: Object
 
 def test_prometheus_has_data_for_every_query_of_the_dashboard(objects: Objects, pod: Gateway, tmp_path: Path) -> None:
     assert objects["ServiceMonitor", "cachegate"]["spec"]["endpoints"][0]["relabelings"][0]["replacement"] == JOB
-    scrape = {"job_name": JOB, "scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{pod.admin_port}"]}]}
+    scrape = {
+        "job_name": JOB,
+        "scrape_interval": "1s",
+        "static_configs": [{"targets": [f"127.0.0.1:{pod.admin_port}"]}],
+    }
     (tmp_path / "prometheus.yaml").write_text(json.dumps({"scrape_configs": [scrape]}))
     port = free_port()
 
@@ -119,7 +124,11 @@ def test_each_alert_fires_for_its_own_trouble_alone(objects: Objects, rules: Pat
             for name, values in series.items()
         ]
         expected = [{"labels": f'{{alertname="{firing}"}}', "value": 1}] if firing else []
-        check = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "35m", "exp_samples": expected}
+        check = {
+            "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+            "eval_time": "35m",
+            "exp_samples": expected,
+        }
         return {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
 
     assert alerts(objects).keys() == SERIES.keys()

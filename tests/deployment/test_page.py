@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import Locator, Page, expect, sync_playwright
+
 from support import PATIENCE_SECONDS, PRODUCT, TOKEN, Gateway, eventually, gateway
 
 MARKUP = "<script>document.title='ran'</script><img src=x>"

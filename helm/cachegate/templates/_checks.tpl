@@ -27,8 +27,9 @@
   {{- fail "ports.grpc and ports.admin must differ" -}}
 {{- end -}}
 {{- range $name, $policy := .Values.namespaces -}}
-  {{- if and (kindIs "map" $policy) (not (hasKey ($.Values.config.origins | default dict) (toString $policy.origin))) -}}
-    {{- fail (printf "namespaces.%s.origin is %v, which is not in config.origins" $name $policy.origin) -}}
+  {{- $origin := get (kindIs "string" $policy | ternary (toString $policy | fromYaml) $policy | default dict) "origin" -}}
+  {{- if and $origin (not (hasKey ($.Values.config.origins | default dict) (toString $origin))) -}}
+    {{- fail (printf "namespaces.%s.origin is %v, which is not in config.origins" $name $origin) -}}
   {{- end -}}
 {{- end -}}
 {{- include "cachegate.refuseSecrets" (list "config" .Values.config) -}}

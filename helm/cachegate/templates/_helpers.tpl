@@ -38,6 +38,10 @@ labels:
 {{ ternary .Values.autoscaling.maxReplicas .Values.replicaCount .Values.autoscaling.enabled | int }}
 {{- end }}
 
+{{- define "cachegate.host" -}}
+{{ include "cachegate.fullname" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
 {{/* The `job` label of this release's metrics. */}}
 {{- define "cachegate.job" -}}
 {{ .Release.Namespace }}/{{ include "cachegate.fullname" . }}
@@ -54,12 +58,23 @@ labels:
 {{- end -}}
 {{- end }}
 
-{{- define "cachegate.tokenEnv" -}}
-{{- with include "cachegate.tokenSecret" . -}}
+{{/* Takes (list $ HOST). Lets `cachegate status` and the other clients call the gateway there. */}}
+{{- define "cachegate.clientEnv" -}}
+{{- $ := first . -}}
+- {name: CACHEGATE_ADDR, value: "{{ last . }}:{{ int $.Values.ports.grpc }}"}
+{{- with include "cachegate.tokenSecret" $ }}
 - name: CACHEGATE_TOKEN
   valueFrom:
     secretKeyRef: {name: {{ quote . }}, key: token}
-{{- end -}}
+{{- end }}
+{{- if $.Values.tls.existingSecret }}
+- {name: CACHEGATE_SERVER_NAME, value: {{ include "cachegate.host" $ }}}
+- {name: CACHEGATE_CA, value: /etc/cachegate/tls/ca.crt}
+{{- end }}
+{{- if $.Values.tls.mutual }}
+- {name: CACHEGATE_CERT, value: /etc/cachegate/tls/tls.crt}
+- {name: CACHEGATE_CERT_KEY, value: /etc/cachegate/tls/tls.key}
+{{- end }}
 {{- end }}
 
 {{/* What the gateway's pods and the test's share. */}}
@@ -86,6 +101,10 @@ securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 {{- $_ := set $config "listen" (printf "%s:%d" .Values.listenHost (int .Values.ports.grpc)) -}}
 {{- $_ = set $config "admin_listen" (printf "%s:%d" .Values.listenHost (int .Values.ports.admin)) -}}
 {{- $_ = set $config "namespaces_dir" "/etc/cachegate/namespaces" -}}
+{{- if not $config.origins -}}
+  {{- /* The gateway wants an origin. One that no policy names lets a bare install start. */ -}}
+  {{- $_ = set $config "origins" (dict "unused" (dict "url" "sqlite:/dev/null")) -}}
+{{- end -}}
 {{- if not $config.redis -}}
   {{- $_ = unset $config "redis" -}}
   {{- /* An evicted pod's replacement starts at once, so the old one must not go on taking calls. */ -}}

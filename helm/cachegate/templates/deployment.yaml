@@ -56,7 +56,7 @@ spec:
           args: [serve, --config, /etc/cachegate/config/cachegate.yaml]
           env:
             - {name: CACHEGATE_LOG_FORMAT, value: {{ .Values.logFormat }}}
-            {{- include "cachegate.tokenEnv" . | nindent 12 }}
+            {{- include "cachegate.clientEnv" (list . "127.0.0.1") | nindent 12 }}
             {{- if .Values.tracing.otlpEndpoint }}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .Values.tracing.otlpEndpoint }}}
             - {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ quote .Values.tracing.protocol }}}
