@@ -105,7 +105,7 @@ impl KeyValue {
 pub type KeyValues = SmallVec<[KeyValue; 2]>;
 
 /// A valid key in its canonical spelling.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     text: CompactString,
     fold_hash: u64,

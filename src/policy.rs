@@ -62,6 +62,11 @@ impl Policy {
             cache_only: false,
         }
     }
+
+    /// The longest that any rule serves a row past its lifetime.
+    pub fn longest_grace(&self) -> Duration {
+        self.max_stale.max(self.stale_if_error)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -39,13 +39,13 @@ impl Folded {
 pub struct NamespaceId(pub u64);
 
 impl NamespaceId {
-    pub fn of(name: &str) -> Self {
+    pub fn of(name: impl AsRef<[u8]>) -> Self {
         Self(hash(name))
     }
 }
 
-pub(super) fn hash(text: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
+pub(super) fn hash(text: impl AsRef<[u8]>) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(text.as_ref())
 }
 
 /// Whether the text is a number that is its own fold, as most keys are.

@@ -1,0 +1,47 @@
+//! A small table of shortcuts to entries that were read lately, since a moka read costs more than the rest of a hit.
+//!
+//! It holds weak references, so what moka evicts is freed.
+
+use parking_lot::{Mutex, MutexGuard};
+use std::sync::{Arc, Weak};
+
+const BUCKETS: usize = 1 << 15;
+
+/// As many as fit in one cache line beside the lock.
+const WAYS: usize = 3;
+
+pub struct Front<T>(Box<[CacheLine<T>]>);
+
+#[repr(align(64))]
+struct CacheLine<T>(Mutex<Bucket<T>>);
+
+/// Newest first.
+pub struct Bucket<T>([(u64, Weak<T>); WAYS]);
+
+impl<T> Front<T> {
+    pub fn new() -> Self {
+        let empty = || Bucket(std::array::from_fn(|_| (0, Weak::new())));
+        Self((0..BUCKETS).map(|_| CacheLine(Mutex::new(empty()))).collect())
+    }
+
+    pub fn lock(&self, hash: u64) -> MutexGuard<'_, Bucket<T>> {
+        self.0[(hash >> 32) as usize % BUCKETS].0.lock()
+    }
+}
+
+impl<T> Bucket<T> {
+    pub fn get(&self, hash: u64) -> Option<Arc<T>> {
+        self.0.iter().find(|way| way.0 == hash)?.1.upgrade()
+    }
+
+    pub fn set(&mut self, hash: u64, target: Option<&Arc<T>>) {
+        match (self.0.iter().position(|way| way.0 == hash), target) {
+            (way, Some(target)) => {
+                self.0[..=way.unwrap_or(WAYS - 1)].rotate_right(1);
+                self.0[0] = (hash, Arc::downgrade(target));
+            }
+            (Some(way), None) => self.0[way].1 = Weak::new(),
+            (None, None) => {}
+        }
+    }
+}
