@@ -1,0 +1,170 @@
+//! Commands and scripts under a timeout, on one node or on a cluster.
+
+use super::Shared;
+use super::endpoint::Address;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::cluster_async::ClusterConnection;
+use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
+use redis::{Arg, Cmd, ErrorKind, FromRedisValue, Pipeline, RedisError, RedisResult, ServerErrorKind, Value};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// No answer, or none from a primary. The connection is replaced.
+    #[error("{0}")]
+    Unreachable(String),
+    /// Redis answered with an error, as it does when it is full.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Failure {
+    pub(super) fn timeout() -> Self {
+        Self::Unreachable("Redis did not answer in time".into())
+    }
+}
+
+impl From<RedisError> for Failure {
+    fn from(error: RedisError) -> Self {
+        match error.kind() {
+            ErrorKind::Server(ServerErrorKind::ReadOnly | ServerErrorKind::MasterDown) => {
+                Self::Unreachable("this Redis node is not a primary".into())
+            }
+            // The library's text would quote the reply, which may hold a row.
+            ErrorKind::Parse | ErrorKind::UnexpectedReturnType => Self::Unreachable("an unexpected reply".into()),
+            ErrorKind::Server(_) | ErrorKind::Extension => Self::Refused(error.to_string()),
+            _ => Self::Unreachable(error.to_string()),
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn count_error(&self) {
+        self.errors.fetch_add(1, Relaxed);
+    }
+}
+
+pub struct Script {
+    source: String,
+    hash: String,
+}
+
+impl Script {
+    /// Declaring flags makes Redis refuse a script as a whole, never halfway, when it is full or not a primary.
+    pub fn new(flags: &str, body: &[&str]) -> Self {
+        let source = format!("#!lua flags={flags}\n{}{}", include_str!("primary.lua"), body.concat());
+        Self { hash: redis::Script::new(&source).get_hash().into(), source }
+    }
+
+    /// The command, to which the caller adds that many keys and then the arguments.
+    pub fn command(&self, keys: usize) -> Cmd {
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(&self.hash).arg(keys);
+        command
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Transport {
+    Node(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+struct State {
+    address: Option<Address>,
+    broken: AtomicBool,
+    shared: Arc<Shared>,
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    transport: Transport,
+    state: Arc<State>,
+}
+
+impl Connection {
+    pub(super) fn new(transport: Transport, address: Option<Address>, shared: &Arc<Shared>) -> Self {
+        Self { transport, state: Arc::new(State { address, broken: AtomicBool::new(false), shared: shared.clone() }) }
+    }
+
+    pub async fn send<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
+        self.guard(self.request(command)).await
+    }
+
+    /// Runs a command from `Script::command`, sending the source along if the node does not have it.
+    pub async fn run<T: FromRedisValue>(&self, script: &Script, command: &Cmd) -> Result<T, Failure> {
+        self.guard(async {
+            match self.request(command).await {
+                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                    let mut with_source = redis::cmd("EVAL");
+                    with_source.arg(&script.source);
+                    for argument in command.args_iter().skip(2) {
+                        if let Arg::Simple(bytes) = argument {
+                            with_source.arg(bytes);
+                        }
+                    }
+                    self.request(&with_source).await
+                }
+                reply => reply,
+            }
+        })
+        .await
+    }
+
+    /// Not for a cluster, where the commands might need different nodes.
+    pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T, Failure> {
+        let Transport::Node(mut node) = self.transport.clone() else { unreachable!("a pipeline on a cluster") };
+        self.guard(pipeline.query_async::<Value>(&mut node)).await
+    }
+
+    /// `INFO` from the node that holds `key`.
+    pub async fn info(&self, key: &str, sections: &[&str]) -> Result<String, Failure> {
+        let mut command = redis::cmd("INFO");
+        command.arg(sections);
+        let Transport::Cluster(mut cluster) = self.transport.clone() else { return self.send(&command).await };
+        let node = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
+        self.guard(cluster.route_command(command, RoutingInfo::SingleNode(node))).await
+    }
+
+    /// Has the link connect anew.
+    pub fn discard(&self, why: &str) -> Failure {
+        self.state.broken.store(true, Relaxed);
+        Failure::Unreachable(why.into())
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.state.broken.load(Relaxed)
+    }
+
+    pub(super) fn address(&self) -> Option<&Address> {
+        self.state.address.as_ref()
+    }
+
+    async fn request(&self, command: &Cmd) -> RedisResult<Value> {
+        let reply = match self.transport.clone() {
+            Transport::Node(mut node) => node.req_packed_command(command).await,
+            Transport::Cluster(mut cluster) => cluster.req_packed_command(command).await,
+        };
+        match reply? {
+            Value::ServerError(error) => Err(error.into()),
+            value => Ok(value),
+        }
+    }
+
+    async fn guard<T: FromRedisValue>(&self, request: impl Future<Output = RedisResult<Value>>) -> Result<T, Failure> {
+        let result = match tokio::time::timeout(self.state.shared.timeout, request).await {
+            Ok(reply) => reply.and_then(|value| Ok(T::from_redis_value(value)?)).map_err(Failure::from),
+            Err(_) => Err(Failure::timeout()),
+        };
+        result.inspect_err(|failure| {
+            self.state.shared.count_error();
+            self.state.broken.fetch_or(matches!(failure, Failure::Unreachable(_)), Relaxed);
+        })
+    }
+}
+
+/// The value of one `name:value` line of `INFO`.
+pub fn info_field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
+    info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+}
