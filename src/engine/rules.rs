@@ -1,0 +1,153 @@
+//! The serving rules. Nothing else picks a `Freshness`.
+
+use super::Call;
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::error::Error;
+use crate::fence::Trust;
+use crate::pb::Freshness;
+use crate::policy::Policy;
+use std::time::Duration;
+
+/// The range, the pattern and a Bloom filter that is in use rule a key out whatever the cache holds.
+pub const RULED_OUT: Freshness = Freshness::Fresh;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Serve(Freshness),
+    ServeAndRefresh(Freshness),
+    Load,
+}
+
+pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, require_fresh: bool) -> Action {
+    let alive = now <= entry.expires_at;
+    match trust {
+        Trust::Verified if alive => Action::Serve(Freshness::Fresh),
+        Trust::Void => Action::Load,
+        _ if require_fresh || !entry.is_within(policy.max_stale, now) => Action::Load,
+        Trust::Verified => Action::ServeAndRefresh(Freshness::Stale),
+        Trust::Unverified { good_at } => {
+            let in_doubt = now.since(good_at.max(entry.read_at));
+            // Every entry falls into doubt at the same moment, so each takes its own turn to refresh.
+            let turn = policy.unverified_for / 320 * u32::from(entry.draw).max(32);
+            match in_doubt {
+                _ if in_doubt >= policy.unverified_for => Action::Load,
+                _ if in_doubt >= turn || !alive => Action::ServeAndRefresh(Freshness::Unverified),
+                _ => Action::Serve(Freshness::Unverified),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Degraded {
+    /// Serve the entry that was at hand.
+    Held(Freshness),
+    Fallback(Freshness),
+    Fail,
+}
+
+pub fn on_failure(policy: &Policy, held: Option<(&Entry, Trust)>, error: Error, now: Moment, call: &Call) -> Degraded {
+    let usable = held.filter(|(entry, _)| entry.is_within(policy.longest_grace(), now));
+    match usable.map(|(_, trust)| trust) {
+        _ if call.require_fresh => Degraded::Fail,
+        Some(Trust::Verified) => Degraded::Held(Freshness::Stale),
+        Some(Trust::Unverified { .. }) if policy.unverified_for > Duration::ZERO => {
+            Degraded::Held(Freshness::Unverified)
+        }
+        _ if call.allow_fallback && policy.fallback.is_some() && error.is_origin_unavailable() => {
+            Degraded::Fallback(Freshness::Fallback)
+        }
+        _ => Degraded::Fail,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Action::{Load, Serve, ServeAndRefresh};
+    use super::Degraded::{Fail, Fallback, Held};
+    use super::*;
+    use crate::entry::Value;
+    use crate::key::KeyRules;
+    use Freshness::{Fresh, Stale, Unverified};
+    use Trust::{Verified, Void};
+
+    fn at(seconds: u64) -> Moment {
+        Moment::LONG_AGO + Duration::from_secs(1_000 + seconds)
+    }
+
+    fn doubted(since: u64) -> Trust {
+        Trust::Unverified { good_at: at(since) }
+    }
+
+    /// Rows live 300 s and absence 30 s. Doubt is borne for 5 s, with a refresh from 2 s on.
+    fn mutex() -> Policy {
+        Policy { jitter: 0.0, fallback: Some("{}".into()), ..Policy::new("n", "o", "q", KeyRules::default()) }
+    }
+
+    fn entries() -> (Entry, Entry) {
+        (Entry::new(Value::Rows("{}".into()), at(0), 128, &mutex()), Entry::new(Value::Absent, at(0), 128, &mutex()))
+    }
+
+    #[test]
+    fn what_an_entry_leads_to() {
+        let (mutex, (row, absent)) = (mutex(), entries());
+        let logical = Policy { max_stale: Duration::from_secs(100), ..mutex.clone() };
+        let forever = Policy { max_stale: Duration::MAX, ..mutex.clone() };
+        let strict = Policy { unverified_for: Duration::ZERO, ..mutex.clone() };
+        let cases = [
+            (&mutex, &row, Verified, 300, true, Serve(Fresh)),
+            (&mutex, &row, Verified, 301, false, Load),
+            (&mutex, &absent, Verified, 31, false, Load),
+            (&logical, &row, Void, 0, false, Load),
+            (&logical, &row, Verified, 400, false, ServeAndRefresh(Stale)),
+            (&logical, &row, Verified, 400, true, Load),
+            (&logical, &row, Verified, 401, false, Load),
+            (&logical, &absent, Verified, 31, false, Load),
+            (&forever, &row, Verified, 1 << 30, false, ServeAndRefresh(Stale)),
+            (&mutex, &row, doubted(10), 11, false, Serve(Unverified)),
+            (&mutex, &row, doubted(10), 11, true, Load),
+            (&mutex, &row, doubted(10), 12, false, ServeAndRefresh(Unverified)),
+            (&mutex, &row, doubted(10), 15, false, Load),
+            (&mutex, &row, Trust::Unverified { good_at: Moment::LONG_AGO }, 1, false, Serve(Unverified)),
+            (&mutex, &row, doubted(300), 301, false, Load),
+            (&logical, &row, doubted(300), 301, false, ServeAndRefresh(Unverified)),
+            (&strict, &row, doubted(10), 10, false, Load),
+        ];
+        for (index, (policy, entry, trust, now, require_fresh, action)) in cases.into_iter().enumerate() {
+            assert_eq!(on_entry(policy, entry, trust, at(now), require_fresh), action, "case {index}");
+        }
+    }
+
+    #[test]
+    fn what_a_failure_leads_to() {
+        let (mutex, (row, absent)) = (mutex(), entries());
+        let lenient = Policy { stale_if_error: Duration::from_secs(100), ..mutex.clone() };
+        let strict = Policy { unverified_for: Duration::ZERO, fallback: None, ..mutex.clone() };
+        let (plain, down) = (Call::default(), Error::OriginDown);
+        let easy = Call { allow_fallback: true, ..plain };
+        let fresh = Call { require_fresh: true, ..easy };
+        let cases = [
+            (&mutex, Some((&row, Verified)), down, 301, plain, Fail),
+            (&lenient, Some((&row, Verified)), down, 400, easy, Held(Stale)),
+            (&lenient, Some((&row, Verified)), down, 400, fresh, Fail),
+            (&lenient, Some((&row, Verified)), down, 401, easy, Fallback(Freshness::Fallback)),
+            (&lenient, Some((&row, Void)), down, 1, plain, Fail),
+            (&lenient, Some((&absent, Verified)), down, 31, plain, Fail),
+            (&mutex, Some((&row, doubted(0))), down, 299, plain, Held(Unverified)),
+            (&strict, Some((&row, doubted(0))), down, 1, easy, Fail),
+            (&mutex, None, Error::QueryRejected, 0, easy, Fail),
+            (&mutex, None, Error::OriginBusy, 0, easy, Fallback(Freshness::Fallback)),
+        ];
+        for (index, (policy, held, error, now, call, degraded)) in cases.into_iter().enumerate() {
+            assert_eq!(on_failure(policy, held, error, at(now), &call), degraded, "case {index}");
+        }
+    }
+
+    #[test]
+    fn jitter_only_shortens_a_lifetime() {
+        let policy = Policy { jitter: 0.5, ..mutex() };
+        let ends = [0, 255].map(|draw| Entry::new(Value::Rows("{}".into()), at(0), draw, &policy).expires_at);
+        assert_eq!(ends, [at(300), at(150)]);
+    }
+}

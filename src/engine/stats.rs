@@ -1,0 +1,86 @@
+//! A namespace's counts. They outlive a change of its policy.
+
+use super::refresh::Runner;
+use crate::error::{CallError, Error};
+use crate::origin::QueryCounters;
+use crate::pb::{self, wire::GetResponse};
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// In the order of the proto's values, from 1.
+const TIERS: [&str; 5] = ["l1", "l2", "origin", "filter", "fallback"];
+const FRESHNESSES: [&str; 4] = ["fresh", "stale", "unverified", "fallback"];
+
+const LATENCY_BOUNDS_MICROS: [u64; 16] = [
+    5, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
+];
+
+#[derive(Default)]
+pub struct Stats {
+    pub queries: Arc<QueryCounters>,
+    gets: [[AtomicU64; FRESHNESSES.len()]; TIERS.len()],
+    errors: Mutex<HashMap<&'static str, u64>>,
+    latency_counts: [AtomicU64; LATENCY_BOUNDS_MICROS.len() + 1],
+    latency_nanos: AtomicU64,
+    /// By `Runner`.
+    refreshes: [AtomicU64; 2],
+    invalidations: AtomicU64,
+    failed_invalidations: AtomicU64,
+}
+
+impl Stats {
+    pub fn count_call(&self, result: Result<&[GetResponse], CallError>, took: Duration) {
+        let nanos = took.as_nanos() as u64;
+        let bucket = LATENCY_BOUNDS_MICROS.iter().take_while(|bound| **bound * 1000 < nanos).count();
+        self.latency_counts[bucket].fetch_add(1, Relaxed);
+        self.latency_nanos.fetch_add(nanos, Relaxed);
+        match result {
+            Ok(answers) => {
+                for run in answers.chunk_by(|one, next| (one.tier, one.freshness) == (next.tier, next.freshness)) {
+                    let count = &self.gets[run[0].tier as usize - 1][run[0].freshness as usize - 1];
+                    count.fetch_add(run.len() as u64, Relaxed);
+                }
+            }
+            Err(failure) => *self.errors.lock().entry(failure.error.reason()).or_default() += 1,
+        }
+    }
+
+    pub fn count_refreshes(&self, runner: Runner, keys: usize) {
+        self.refreshes[runner as usize].fetch_add(keys as u64, Relaxed);
+    }
+
+    pub fn count_invalidation(&self, result: Result<(), Error>) {
+        (if result.is_ok() { &self.invalidations } else { &self.failed_invalidations }).fetch_add(1, Relaxed);
+    }
+
+    pub fn snapshot(&self) -> pb::NamespaceStatus {
+        let mut gets = Vec::new();
+        for (tier, counts) in TIERS.into_iter().zip(&self.gets) {
+            for (freshness, count) in FRESHNESSES.into_iter().zip(counts) {
+                let count = count.load(Relaxed);
+                // The usual series exist from the start, so that a rate over them has a zero to begin with.
+                if count > 0 || (freshness == "fresh" && tier != "fallback") {
+                    gets.push(pb::GetCount { tier: tier.into(), freshness: freshness.into(), count });
+                }
+            }
+        }
+        pb::NamespaceStatus {
+            gets,
+            errors: self.errors.lock().iter().map(|(reason, count)| ((*reason).into(), *count)).collect(),
+            latency: Some(pb::Latency {
+                upper_bounds_seconds: LATENCY_BOUNDS_MICROS.map(|micros| micros as f64 / 1e6).into(),
+                counts: self.latency_counts.iter().map(|count| count.load(Relaxed)).collect(),
+                sum_seconds: self.latency_nanos.load(Relaxed) as f64 / 1e9,
+            }),
+            queries: Some(self.queries.snapshot()),
+            pool_refreshes: self.refreshes[Runner::Pool as usize].load(Relaxed),
+            caller_refreshes: self.refreshes[Runner::Caller as usize].load(Relaxed),
+            invalidations: self.invalidations.load(Relaxed),
+            failed_invalidations: self.failed_invalidations.load(Relaxed),
+            ..Default::default()
+        }
+    }
+}
