@@ -1,69 +1,75 @@
-//! SQL.
-#![allow(unused)]
+//! SQL: limits, then the breaker, then a batch, then JSON.
 
-use crate::{clock::Moment, config::OriginConfig, entry::Value, error::Error, key::Key, pb, policy::Policy};
-use futures_util::stream::BoxStream;
-use std::{sync::Arc, time::Duration};
+mod answers;
+mod breaker;
+mod cell;
+mod driver;
+mod failure;
+mod load;
+mod plan;
+mod pool;
+mod queue;
+mod rate;
+mod scan;
+mod source;
+
+pub use source::{Fetched, QueryCounters, Source};
+
+use crate::config::OriginConfig;
+use crate::pb;
+use crate::policy::Policy;
+use pool::Pool;
+use std::sync::{Arc, LazyLock};
+use tokio::runtime::Runtime;
+
+/// All work on origins runs here, so that a huge row or a long scan never holds up a thread that serves hits.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(threads).thread_name("origin").enable_all().build().expect("the origins' threads start")
+});
+
+/// Runs `work` on the origins' threads. Dropping the future stops it.
+async fn off_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    let ended = tokio_util::task::AbortOnDropHandle::new(RUNTIME.spawn(work)).await;
+    ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
 
 /// One database, with its connections, limits and breaker.
-pub struct Origin;
+pub struct Origin {
+    identity: String,
+    pool: Arc<Pool>,
+}
 
 impl Origin {
     /// Connects only when first asked. The error is for a person, and holds no password.
     pub fn new(name: &str, config: &OriginConfig) -> Result<Arc<Self>, String> {
-        unimplemented!()
+        let address = driver::Address::parse(config).map_err(|error| format!("origin `{name}`: {error}"))?;
+        Ok(Arc::new(Self { identity: address.identity(), pool: Pool::new(name, config, address) }))
     }
+
     /// Which database this is, without the password: part of each entry's fingerprint.
     pub fn identity(&self) -> &str {
-        unimplemented!()
+        &self.identity
     }
+
     pub fn source(self: &Arc<Self>, policy: Arc<Policy>, counters: Arc<QueryCounters>) -> Source {
-        unimplemented!()
+        Source::new(self.pool.clone(), policy, counters)
     }
+
     pub fn status(&self) -> pb::OriginStatus {
-        unimplemented!()
+        self.pool.status()
     }
-    pub async fn close(&self) {}
-}
 
-/// Outlives a change of policy, so that the metrics do not restart.
-#[derive(Default)]
-pub struct QueryCounters;
-
-impl QueryCounters {
-    pub fn snapshot(&self) -> pb::QueryCounts {
-        unimplemented!()
+    /// Connects once. The error is for a person.
+    pub async fn reach(&self) -> Result<(), String> {
+        let pool = self.pool.clone();
+        off_thread(async move { pool.slot().await.connection().await.map(drop).map_err(|failure| failure.cause) }).await
     }
-}
 
-/// The keys that one query, or one refusal, settled.
-pub struct Fetched {
-    /// Taken before the query was sent, and after `fetch` was called.
-    pub began: Moment,
-    /// By index into the keys given to `fetch`.
-    pub results: Vec<(usize, Result<Value, Error>)>,
-}
-
-/// One policy's query on its origin.
-pub struct Source;
-
-impl Source {
-    /// Yields each key's result exactly once, in bounded time. Keys of concurrent calls share queries.
-    pub fn fetch(&self, keys: Vec<Key>) -> BoxStream<'static, Fetched> {
-        unimplemented!()
-    }
-    /// Logs what the origin has against the query, if it can be reached. Run once when a policy is applied.
-    pub async fn verify(&self) {}
-    pub async fn count_keys(&self, keys_query: &str, timeout: Duration) -> Result<u64, Error> {
-        unimplemented!()
-    }
-    /// Streams the keys to `each`, until it breaks. `Ok` means that no row was missed.
-    pub async fn scan_keys(
-        &self,
-        keys_query: &str,
-        timeout: Duration,
-        each: impl FnMut(Key) -> std::ops::ControlFlow<()> + Send + 'static,
-    ) -> Result<(), Error> {
-        unimplemented!()
+    /// Closes the idle connections.
+    pub async fn close(&self) {
+        let pool = self.pool.clone();
+        off_thread(async move { pool.close().await }).await;
     }
 }

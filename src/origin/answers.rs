@@ -1,0 +1,144 @@
+//! Sorts one query's rows among its keys, as JSON, within the policy's limits.
+
+use super::cell::{Cell, serialize};
+use super::driver::{Outcome, Sink};
+use super::failure::Failure;
+use crate::entry::Value;
+use crate::error::Error;
+use crate::key::{KeyValue, KeyValues};
+use crate::policy::{Policy, ResultShape};
+use crate::sql::Label;
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use std::ops::ControlFlow::{Break, Continue};
+
+/// A batch that outgrows this is given up and split.
+pub const MOST_BATCH_BYTES: usize = 16 << 20;
+/// Reading this much of rows that no answer needs costs about as much as a new connection.
+const MOST_WASTE: usize = 256 << 10;
+const WASTE_PER_ROW: usize = 256;
+
+#[derive(Default)]
+pub enum Answer {
+    #[default]
+    NoRow,
+    /// Without the closing bracket of an array.
+    Json(Vec<u8>),
+    Oversized,
+    SeveralRows,
+}
+
+pub struct Answers<'a> {
+    policy: &'a Policy,
+    label: Option<Label>,
+    positions: HashMap<i128, usize>,
+    /// For each column, what goes before its value: `{"id":` or `,"name":`.
+    prefixes: Vec<Vec<u8>>,
+    /// In the order of the keys.
+    pub answers: Vec<Answer>,
+    pub bytes: usize,
+    waste: usize,
+}
+
+impl<'a> Answers<'a> {
+    pub fn new(policy: &'a Policy, label: Option<Label>, keys: &[&KeyValues]) -> Self {
+        let by_value = keys.iter().enumerate().filter_map(|(position, key)| match (label, &key[..]) {
+            (Some(Label::Value), [KeyValue::Int(int)]) => Some((*int, position)),
+            _ => None,
+        });
+        let answers = keys.iter().map(|_| Answer::NoRow).collect();
+        Self { policy, label, positions: by_value.collect(), prefixes: Vec::new(), answers, bytes: 0, waste: 0 }
+    }
+
+    fn position(&self, cells: &[Cell]) -> Option<usize> {
+        match (self.label, cells.last()) {
+            (None, _) => Some(0),
+            (Some(Label::Value), Some(Cell::Int(int))) => self.positions.get(int).copied(),
+            (Some(Label::Position), Some(Cell::Int(int))) => {
+                usize::try_from(*int).ok().filter(|position| *position < self.answers.len())
+            }
+            _ => None,
+        }
+    }
+
+    /// `before` is what precedes the row in its key's JSON.
+    fn append(&mut self, mut json: Vec<u8>, before: &[u8], cells: &[Cell], least_size: usize) -> Answer {
+        let start = json.len();
+        let room = self.policy.max_value_size.saturating_sub(usize::from(self.policy.result == ResultShape::Many));
+        if start + least_size > room {
+            return Answer::Oversized;
+        }
+        json.reserve(least_size + 24 * cells.len());
+        json.extend_from_slice(before);
+        json.extend(self.prefixes.is_empty().then_some(b'{'));
+        for (prefix, cell) in self.prefixes.iter().zip(cells) {
+            json.extend_from_slice(prefix);
+            cell.write(&mut json);
+        }
+        json.push(b'}');
+        self.bytes += json.len() - start;
+        if json.len() > room { Answer::Oversized } else { Answer::Json(json) }
+    }
+}
+
+impl Sink for Answers<'_> {
+    fn columns(&mut self, names: &[&str]) -> Result<(), Failure> {
+        let names = &names[..names.len().saturating_sub(usize::from(self.label.is_some()))];
+        check_names(names)?;
+        let prefixes = names.iter().enumerate().map(|(index, name)| {
+            let mut prefix = vec![if index == 0 { b'{' } else { b',' }];
+            serialize(name, &mut prefix);
+            prefix.push(b':');
+            prefix
+        });
+        self.prefixes = prefixes.collect();
+        Ok(())
+    }
+
+    fn row(&mut self, cells: &[Cell]) -> Outcome {
+        let position = self.position(cells).ok_or_else(|| Failure::rejected("a batch's row is of none of its keys"))?;
+        let cells = cells.get(..self.prefixes.len()).unwrap_or(cells);
+        let least_size = cells.iter().map(Cell::least_size).sum();
+        let earlier = std::mem::take(&mut self.answers[position]);
+        if earlier.is_final() {
+            self.waste += least_size + WASTE_PER_ROW;
+        }
+        self.answers[position] = match (earlier, self.policy.result) {
+            (Answer::NoRow, ResultShape::One) => self.append(Vec::new(), b"", cells, least_size),
+            (_, ResultShape::One) => Answer::SeveralRows,
+            (Answer::NoRow, ResultShape::Many) => self.append(Vec::new(), b"[", cells, least_size),
+            (Answer::Json(json), ResultShape::Many) => self.append(json, b",", cells, least_size),
+            (settled, ResultShape::Many) => settled,
+        };
+        let overfull = self.label.is_some() && self.bytes > MOST_BATCH_BYTES;
+        Ok(if overfull || self.waste > MOST_WASTE { Break(()) } else { Continue(()) })
+    }
+}
+
+impl Answer {
+    /// Whether it stands even if the rest of the rows go unread.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Oversized | Self::SeveralRows)
+    }
+
+    pub fn into_result(self, shape: ResultShape) -> Result<Value, Error> {
+        match self {
+            Self::NoRow => Ok(Value::Absent),
+            Self::Json(mut json) => {
+                json.extend((shape == ResultShape::Many).then_some(b']'));
+                // A copy of the exact size, since L1 would keep the spare room without counting it.
+                Ok(Value::Rows(Bytes::copy_from_slice(&json)))
+            }
+            Self::Oversized => Ok(Value::Oversized),
+            Self::SeveralRows => Err(Error::SeveralRows),
+        }
+    }
+}
+
+pub fn check_names(names: &[&str]) -> Result<(), Failure> {
+    let mut seen = HashSet::default();
+    match names.iter().find(|name| !seen.insert(**name)) {
+        Some(name) => Err(Failure::rejected(format!("two columns are named `{name}`; rename one with AS"))),
+        None => Ok(()),
+    }
+}

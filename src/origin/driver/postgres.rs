@@ -1,0 +1,156 @@
+//! PostgreSQL.
+
+mod format;
+
+use super::{Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, stream, unreadable};
+use crate::config::Driver;
+use crate::origin::cell::Cell;
+use crate::origin::failure::Failure;
+use crate::sql::quote;
+use format::Format;
+use sqlx::postgres::{PgColumn, PgConnectOptions, PgRow, PgTypeInfo, PgTypeKind};
+use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, PgConnection, Row, SqlSafeStr};
+use sqlx::{Statement, TypeInfo};
+use std::sync::Arc;
+use std::time::Duration;
+
+const TEXT_FORM: &str = "cachegate_text_";
+
+pub struct Session {
+    pub connection: PgConnection,
+    /// Behind a pooler, what opens each query's transaction. Settings for the session would leak to its other clients.
+    begin: Option<Arc<str>>,
+}
+
+impl Session {
+    pub async fn open(options: &PgConnectOptions, timeout: Duration) -> Result<Self, Failure> {
+        let millis = timeout.as_millis().clamp(1, i32::MAX as u128).to_string();
+        let name = options.get_application_name().unwrap_or("cachegate");
+        let options = options.clone().application_name(name).extra_float_digits(None);
+        let settings = [("default_transaction_read_only", "on"), ("statement_timeout", &millis)];
+        // A pooler refuses these settings, or ignores them.
+        match options.clone().options(settings).connect().await {
+            Ok(mut connection) => {
+                const APPLIED: &str = "SELECT count(*) = 2 FROM pg_catalog.pg_settings WHERE source = 'client' \
+                    AND name IN ('default_transaction_read_only', 'statement_timeout')";
+                if connection.fetch_one(APPLIED).await?.try_get(0)? {
+                    return Ok(Self { connection, begin: None });
+                }
+                connection.close().await?;
+            }
+            Err(sqlx::Error::Database(error)) if error.message().contains("unsupported startup parameter") => {}
+            Err(error) => return Err(error.into()),
+        }
+        let mut connection = options.statement_cache_capacity(0).connect().await?;
+        // A pooler also takes connections while its server is down.
+        connection.execute("SELECT 1").await?;
+        let begin = format!("BEGIN READ ONLY; SET LOCAL statement_timeout = {millis}");
+        Ok(Self { connection, begin: Some(begin.into()) })
+    }
+
+    pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
+        self.begin().await?;
+        self.connection.clear_cached_statements().await?;
+        let statement = self.connection.prepare(AssertSqlSafe(sql).into_sql_str()).await;
+        self.end().await?;
+        let statement = statement?;
+        let mut parameters = Vec::new();
+        for kind in statement.parameters().and_then(|types| types.left()).unwrap_or_default() {
+            // The name as a cast must spell it.
+            let name = format!("SELECT pg_catalog.format_type({}, -1)", kind.oid().map_or(0, |oid| oid.0));
+            let name = self.connection.fetch_one(AssertSqlSafe(name)).await?.try_get(0)?;
+            parameters.push(Type { name, class: class(kind) });
+        }
+        // A query with this text must not inherit the parameters' types that were inferred here.
+        self.connection.clear_cached_statements().await?;
+        Ok(Description { columns: statement.columns().iter().map(describe_column).collect(), parameters })
+    }
+
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+        self.begin().await?;
+        let query = bound!(sql, arguments, |int: u64| int.to_string()).persistent(self.begin.is_none());
+        let outcome = stream::<Field>(self.connection.fetch(query), sink).await;
+        if super::is_finished(&outcome) {
+            self.end().await?;
+        }
+        outcome
+    }
+
+    async fn begin(&mut self) -> Result<(), Failure> {
+        if let Some(begin) = &self.begin {
+            self.connection.execute(AssertSqlSafe(begin.clone())).await?;
+        }
+        Ok(())
+    }
+
+    async fn end(&mut self) -> Result<(), Failure> {
+        if self.begin.is_some() {
+            self.connection.execute("ROLLBACK").await?;
+        }
+        Ok(())
+    }
+}
+
+fn describe_column(column: &PgColumn) -> Column {
+    let kind = column.type_info();
+    let reading = match (Format::of(kind), kind.kind()) {
+        (Some(_), _) => Reading::Direct,
+        (None, PgTypeKind::Array(_)) => Reading::AsTextArray,
+        (None, _) => Reading::AsText,
+    };
+    Column { name: column.name().into(), kind: Type { name: kind.name().into(), class: class(kind) }, reading }
+}
+
+fn class(kind: &PgTypeInfo) -> Class {
+    match (kind.kind(), Format::of(kind)) {
+        (PgTypeKind::Enum(_), _) => Class::Other,
+        (_, Some(Format::Int)) => Class::Integer,
+        (_, Some(Format::Numeric)) => Class::Decimal,
+        (_, Some(Format::Oid | Format::Float | Format::Double)) => Class::OtherNumber,
+        (_, Some(Format::Text)) => Class::Text,
+        (_, Some(Format::Uuid)) => Class::Uuid,
+        (_, Some(Format::Binary)) => Class::Binary,
+        _ => Class::Other,
+    }
+}
+
+/// `sql`, with the text form of each column that has no `Format` as a further column. sqlx always asks for binary
+/// results, and only the server knows every type. The `*` keeps up with altered tables.
+pub fn with_text_forms(sql: Arc<str>, columns: &[Column]) -> Arc<str> {
+    let forms = columns.iter().filter_map(|column| {
+        let value = format!("result.{}", quote(&column.name, Driver::Postgres));
+        let form = match column.reading {
+            Reading::AsText => format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END"),
+            Reading::AsTextArray => format!("{value}::text[]"),
+            Reading::Direct | Reading::Through(_) => return None,
+        };
+        Some(format!(", {form} AS {}", text_form_name(&column.name)))
+    });
+    let forms: String = forms.collect();
+    if forms.is_empty() { sql } else { format!("SELECT result.*{forms} FROM ({sql}\n) AS result").into() }
+}
+
+/// Hashed, because a name has at most 63 bytes.
+fn text_form_name(column: &str) -> String {
+    format!("{TEXT_FORM}{:x}", xxhash_rust::xxh3::xxh3_64(column.as_bytes()))
+}
+
+struct Field(usize, Format);
+
+impl Decoder for Field {
+    type Row = PgRow;
+
+    fn for_row(row: &PgRow) -> Result<Vec<(&str, Self)>, Failure> {
+        let direct = |column: &PgColumn| Some(Self(column.ordinal(), Format::of(column.type_info())?));
+        let text_form = |column: &PgColumn| direct(row.try_column(&*text_form_name(column.name())).ok()?);
+        let fields = row.columns().iter().filter(|column| !column.name().starts_with(TEXT_FORM)).map(|column| {
+            let field = direct(column).or_else(|| text_form(column));
+            Ok((column.name(), field.ok_or_else(|| unreadable(column.name(), column.type_info().name(), "text"))?))
+        });
+        fields.collect()
+    }
+
+    fn cell<'r>(&self, row: &'r PgRow) -> Option<Cell<'r>> {
+        row.try_get_raw(self.0).ok()?.as_bytes().map_or(Some(Cell::Null), |bytes| self.1.read(bytes))
+    }
+}

@@ -1,0 +1,114 @@
+//! SQLite, which sqlx runs on a thread for each connection.
+
+use super::{Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, stream};
+use crate::clock::{AtomicMoment, Moment};
+use crate::origin::cell::Cell;
+use crate::origin::failure::{Failure, Fault};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
+use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, Row, SqlSafeStr, SqliteConnection};
+use sqlx::{Statement, TypeInfo, ValueRef};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Session {
+    pub connection: SqliteConnection,
+    timeout: Duration,
+    deadline: Deadline,
+    schema_version: Option<i64>,
+}
+
+/// When SQLite interrupts the running query.
+struct Deadline(Arc<AtomicMoment>);
+
+impl Drop for Deadline {
+    fn drop(&mut self) {
+        self.0.set(Moment::LONG_AGO);
+    }
+}
+
+impl Session {
+    pub async fn open(options: &SqliteConnectOptions, timeout: Duration) -> Result<Self, Failure> {
+        let options = options.clone().read_only(true).create_if_missing(false).pragma("query_only", "ON");
+        let mut connection = options.busy_timeout(timeout).row_buffer_size(64).connect().await?;
+        let deadline = Deadline(Arc::new(AtomicMoment::new(Moment::NEVER)));
+        let watched = deadline.0.clone();
+        connection.lock_handle().await?.set_progress_handler(10_000, move || Moment::now() < watched.get());
+        Ok(Self { connection, timeout, deadline, schema_version: None })
+    }
+
+    pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
+        self.begin().await?;
+        let statement = self.connection.prepare(AssertSqlSafe(sql).into_sql_str()).await;
+        self.end().await?;
+        let describe = |column: &sqlx::sqlite::SqliteColumn| {
+            let name = column.type_info().name();
+            let class = match name {
+                "INTEGER" | "BOOLEAN" => Class::Integer,
+                "REAL" => Class::OtherNumber,
+                "TEXT" => Class::Text,
+                "BLOB" => Class::Binary,
+                _ => Class::Any,
+            };
+            Column { name: column.name().into(), kind: Type { name: name.into(), class }, reading: Reading::Direct }
+        };
+        Ok(Description { columns: statement?.columns().iter().map(describe).collect(), parameters: Vec::new() })
+    }
+
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+        self.begin().await?;
+        let rows = self.connection.fetch(bound!(sql, arguments, |int| int as f64));
+        let outcome = stream::<Field>(rows, sink).await;
+        if super::is_finished(&outcome) {
+            self.end().await?;
+        }
+        outcome
+    }
+
+    /// sqlx keeps a statement's columns from when it was prepared, so the schema must not change under it.
+    /// Reading `sqlite_schema` loads the current one, and the transaction holds it.
+    async fn begin(&mut self) -> Result<(), Failure> {
+        const BEGIN: &str =
+            "BEGIN; SELECT (SELECT schema_version FROM pragma_schema_version) FROM sqlite_schema LIMIT 1";
+        self.deadline.0.set(Moment::now() + self.timeout);
+        let rows = self.connection.fetch_all(BEGIN).await.map_err(broken)?;
+        let version = rows.first().map(|row| row.try_get(0)).transpose()?;
+        if std::mem::replace(&mut self.schema_version, version) != version {
+            self.connection.clear_cached_statements().await?;
+        }
+        Ok(())
+    }
+
+    async fn end(&mut self) -> Result<(), Failure> {
+        self.connection.execute("COMMIT").await.map(drop).map_err(broken)
+    }
+}
+
+/// No fault of the policy's query.
+fn broken(error: sqlx::Error) -> Failure {
+    let failure = Failure::from(error);
+    if failure.fault == Fault::Rejected { Failure::new(Fault::Lost, failure.cause) } else { failure }
+}
+
+struct Field(usize);
+
+impl Decoder for Field {
+    type Row = SqliteRow;
+
+    fn for_row(row: &SqliteRow) -> Result<Vec<(&str, Self)>, Failure> {
+        Ok(row.columns().iter().map(|column| (column.name(), Self(column.ordinal()))).collect())
+    }
+
+    fn cell<'r>(&self, row: &'r SqliteRow) -> Option<Cell<'r>> {
+        let value = row.try_get_raw(self.0).ok()?;
+        if value.is_null() {
+            return Some(Cell::Null);
+        }
+        // The value's storage class, whatever its column declares.
+        Some(match value.type_info().name() {
+            "INTEGER" => Cell::Int(row.try_get_unchecked::<i64, _>(self.0).ok()?.into()),
+            "REAL" => Cell::Double(row.try_get_unchecked(self.0).ok()?),
+            "TEXT" => Cell::text(row.try_get_unchecked(self.0).ok()?)?,
+            _ => Cell::Binary(row.try_get_unchecked(self.0).ok()?),
+        })
+    }
+}

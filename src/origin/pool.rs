@@ -1,0 +1,250 @@
+//! An origin's connections. sqlx's pool pings on each acquire and release, and a dead socket keeps its place there.
+
+use super::breaker::{Breaker, Change};
+use super::driver::{Address, Argument, Connection, Description, Outcome, Sink, is_finished};
+use super::failure::{Failure, Fault};
+use super::rate::Rate;
+use crate::clock::Moment;
+use crate::config::OriginConfig;
+use crate::pb;
+use crate::telemetry::Throttle;
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tracing::{info, warn};
+
+/// Firewalls forget a quiet connection after a few minutes, and tell neither end.
+const MAX_IDLE: Duration = Duration::from_secs(60);
+/// So that connections follow a host name that has moved.
+const MAX_AGE: Duration = Duration::from_secs(600);
+/// How long past its time limit the database gets to say so.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub struct Pool {
+    pub name: String,
+    pub config: OriginConfig,
+    pub breaker: Breaker,
+    pub rate: Rate,
+    /// Key scans are long, so they get only some of the connections.
+    pub scans: Semaphore,
+    /// Queries in the namespaces' queues.
+    pub waiting: AtomicUsize,
+    address: Address,
+    slots: Arc<Semaphore>,
+    /// The last one in is the first out, so that a few connections hold the prepared statements.
+    idle: Mutex<Vec<Pooled>>,
+    unreachable_log: Throttle,
+}
+
+struct Pooled {
+    connection: Connection,
+    opened: Moment,
+    released: Option<Moment>,
+}
+
+impl Pool {
+    pub fn new(name: &str, config: &OriginConfig, address: Address) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.into(),
+            config: config.clone(),
+            breaker: Breaker::new(config.breaker.failures),
+            rate: Rate::new(config.max_queries_per_second),
+            scans: Semaphore::new((config.max_connections / 8).max(1)),
+            waiting: AtomicUsize::new(0),
+            address,
+            slots: Arc::new(Semaphore::new(config.max_connections)),
+            idle: Mutex::default(),
+            unreachable_log: Throttle::new(),
+        })
+    }
+
+    pub async fn slot(self: &Arc<Self>) -> Slot {
+        let permit = self.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
+        Slot {
+            pool: self.clone(),
+            pooled: self.idle.lock().pop(),
+            limit: self.config.timeout,
+            clean: true,
+            _permit: permit,
+        }
+    }
+
+    pub fn status(&self) -> pb::OriginStatus {
+        pb::OriginStatus {
+            name: self.name.clone(),
+            breaker_open: self.breaker.is_open(),
+            connections_in_use: (self.config.max_connections - self.slots.available_permits()) as u64,
+            max_connections: self.config.max_connections as u64,
+            waiting: self.waiting.load(Relaxed) as u64,
+        }
+    }
+
+    pub async fn close(&self) {
+        let idle = std::mem::take(&mut *self.idle.lock());
+        futures_util::future::join_all(idle.into_iter().map(|pooled| pooled.connection.close())).await;
+    }
+
+    async fn connect(self: &Arc<Self>, limit: Duration) -> Result<Pooled, Failure> {
+        let began = Moment::now();
+        let opened = self.open(limit).await;
+        if opened.is_err() && self.breaker.failed(began, Moment::now()) == Change::Flipped {
+            warn!(origin = self.name, "the origin's breaker opened");
+            tokio::spawn(probe(Arc::downgrade(self), self.config.breaker.probe_every));
+        }
+        opened
+    }
+
+    async fn open(&self, limit: Duration) -> Result<Pooled, Failure> {
+        let cause = match tokio::time::timeout(self.config.timeout, self.address.connect(limit)).await {
+            Ok(Ok(connection)) => {
+                self.answered();
+                return Ok(Pooled { connection, opened: Moment::now(), released: None });
+            }
+            Ok(Err(failure)) => failure.cause,
+            Err(_) => no_answer(self.config.timeout),
+        };
+        if let Some(suppressed) = self.unreachable_log.admit() {
+            warn!(origin = self.name, cause, suppressed, "cannot connect to the origin");
+        }
+        Err(Failure::new(Fault::Unreachable, format!("cannot connect: {cause}")))
+    }
+
+    fn answered(&self) {
+        if self.breaker.succeeded() == Change::Flipped {
+            info!(origin = self.name, "the origin's breaker closed");
+        }
+    }
+}
+
+/// Closes the breaker when the origin is back, at no caller's expense.
+async fn probe(pool: Weak<Pool>, every: Duration) {
+    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + every, every);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let Some(pool) = pool.upgrade().filter(|pool| pool.breaker.is_open()) else { return };
+        let mut slot = pool.slot().await;
+        slot.retire().await;
+        slot.pooled = pool.open(slot.limit).await.ok();
+    }
+}
+
+/// The right to one connection.
+pub struct Slot {
+    pool: Arc<Pool>,
+    pooled: Option<Pooled>,
+    /// The time limit of the connection's queries.
+    limit: Duration,
+    /// False while replies are unread, so that a connection left in the middle of a query is never used again.
+    clean: bool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Slot {
+    /// Changes the time limit, which takes a connection of its own.
+    pub async fn with_limit(mut self, limit: Duration) -> Self {
+        self.retire().await;
+        self.limit = limit;
+        self
+    }
+
+    /// Whether the connection has lain idle, and so may have been closed long before a query finds out.
+    pub fn is_reused(&self) -> bool {
+        self.clean && self.pooled.as_ref().is_some_and(|pooled| pooled.released.is_some())
+    }
+
+    pub async fn connection(&mut self) -> Result<Session<'_>, Failure> {
+        if self.pool.breaker.is_open() {
+            return Err(Failure::new(Fault::BreakerOpen, "the origin cannot be reached"));
+        }
+        if !std::mem::replace(&mut self.clean, true) {
+            self.pooled = None;
+        }
+        let worn = |pooled: &Pooled| {
+            pooled.opened.elapsed() > MAX_AGE || pooled.released.is_some_and(|at| at.elapsed() > MAX_IDLE)
+        };
+        if self.pooled.as_ref().is_some_and(worn) {
+            self.retire().await;
+        }
+        let pooled = match &mut self.pooled {
+            Some(pooled) => pooled,
+            empty => empty.insert(self.pool.connect(self.limit).await?),
+        };
+        Ok(Session {
+            connection: &mut pooled.connection,
+            watch: Watch { pool: &self.pool, limit: self.limit, clean: &mut self.clean },
+        })
+    }
+
+    /// Closes the connection.
+    pub async fn retire(&mut self) {
+        if let Some(pooled) = self.pooled.take() {
+            pooled.connection.close().await;
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if let Some(pooled) = self.pooled.take().filter(|_| self.clean && self.limit == self.pool.config.timeout) {
+            self.pool.idle.lock().push(Pooled { released: Some(Moment::now()), ..pooled });
+        }
+    }
+}
+
+/// A connection whose every step ends in bounded time.
+pub struct Session<'a> {
+    connection: &'a mut Connection,
+    watch: Watch<'a>,
+}
+
+impl Session<'_> {
+    pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
+        let finished =
+            |described: &Result<_, Failure>| described.as_ref().err().is_none_or(|it| it.fault == Fault::Rejected);
+        self.watch.over(self.connection.describe(sql), finished).await
+    }
+
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+        self.watch.over(self.connection.run(sql, arguments, sink), is_finished).await
+    }
+}
+
+struct Watch<'a> {
+    pool: &'a Pool,
+    limit: Duration,
+    clean: &'a mut bool,
+}
+
+impl Watch<'_> {
+    async fn over<T>(
+        &mut self,
+        step: impl Future<Output = Result<T, Failure>>,
+        finished: fn(&Result<T, Failure>) -> bool,
+    ) -> Result<T, Failure> {
+        let (began, limit) = (Moment::now(), self.limit);
+        *self.clean = false;
+        let outcome = tokio::time::timeout(limit.saturating_add(GRACE), step).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(Failure::new(Fault::Silent, no_answer(limit))));
+        *self.clean = finished(&outcome);
+        if *self.clean {
+            self.pool.answered();
+        }
+        match outcome {
+            // MySQL may cut a function short at its time limit, and return the row as if nothing had happened.
+            Ok(_) if began.elapsed() >= limit => Err(Failure::new(Fault::Slow, no_answer(limit))),
+            Err(failure) if matches!(failure.fault, Fault::Lost | Fault::Silent) => {
+                // Whatever ended this connection has most likely ended the idle ones too.
+                self.pool.idle.lock().clear();
+                Err(failure)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+fn no_answer(limit: Duration) -> String {
+    format!("no answer within {}", humantime::format_duration(limit))
+}

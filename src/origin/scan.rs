@@ -1,0 +1,135 @@
+//! Runs a `keys_query`, on a connection of its own with a longer time limit.
+
+use super::cell::Cell;
+use super::driver::{Outcome, Sink, with_text_forms};
+use super::failure::{Failure, Fault};
+use super::off_thread;
+use super::pool::Slot;
+use super::rate::Token;
+use super::source::{Shared, Source};
+use crate::error::Error;
+use crate::key::{Key, KeyRules, KeyType, KeyValue, KeyValues};
+use crate::sql::Query;
+use std::ops::ControlFlow::{self, Continue};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use uuid::Uuid;
+
+impl Source {
+    pub async fn count_keys(&self, keys_query: &str, timeout: Duration) -> Result<u64, Error> {
+        let counting = |sql: Arc<str>| format!("SELECT COUNT(*) FROM ({sql}\n) AS counted").into();
+        let read = |count: &mut u64, cells: &[Cell]| {
+            let [Cell::Int(rows)] = cells else { return Err(Failure::rejected("the count is no integer")) };
+            *count = *rows as u64;
+            Ok(Continue(()))
+        };
+        off_thread(self.0.clone().scan(keys_query.into(), timeout, counting, 0, read)).await
+    }
+
+    /// Streams the keys to `each`, until it breaks. `Ok` means that no row was missed.
+    pub async fn scan_keys(
+        &self,
+        keys_query: &str,
+        timeout: Duration,
+        mut each: impl FnMut(Key) -> ControlFlow<()> + Send + 'static,
+    ) -> Result<(), Error> {
+        let policy = self.0.policy.clone();
+        let read = move |(): &mut (), cells: &[Cell]| Ok(key(&policy.key, cells)?.map_or(Continue(()), &mut each));
+        off_thread(self.0.clone().scan(keys_query.into(), timeout, |sql| sql, (), read)).await
+    }
+}
+
+impl Shared {
+    /// Checks a `keys_query`, and returns the SQL to run.
+    pub(super) async fn prepare_scan(&self, slot: &mut Slot, keys_query: &str) -> Result<Arc<str>, Failure> {
+        let query = Query::new(keys_query, self.pool.config.driver, &KeyRules::default()).map_err(Failure::rejected)?;
+        let sql = query.single(&[]).text;
+        let columns = slot.connection().await?.describe(&sql).await?.columns;
+        check_width(&self.policy.key, columns.len())?;
+        Ok(with_text_forms(sql, &columns))
+    }
+
+    async fn scan<State: Send>(
+        self: Arc<Self>,
+        keys_query: String,
+        timeout: Duration,
+        wrap: impl FnOnce(Arc<str>) -> Arc<str>,
+        state: State,
+        read: impl FnMut(&mut State, &[Cell]) -> Outcome + Send,
+    ) -> Result<State, Error> {
+        let scan = async {
+            let _turn = self.pool.scans.acquire().await;
+            let mut slot = self.pool.slot().await.with_limit(timeout).await;
+            let mut rows = Rows { token: Some(self.pool.rate.token().await), state, read };
+            let sql = wrap(self.prepare_scan(&mut slot, &keys_query).await?);
+            let mut session = slot.connection().await?;
+            self.counters.sent.fetch_add(1, Relaxed);
+            if session.run(&sql, &[], &mut rows).await?.is_continue() {
+                slot.retire().await;
+            }
+            Ok(rows.state)
+        };
+        let outcome = tokio::time::timeout(timeout, scan).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(Failure::new(Fault::Slow, "a keys_query ran out of time")));
+        outcome.map_err(|failure| self.report(&failure, 0))
+    }
+}
+
+struct Rows<State, Read> {
+    /// Given back at the first row, so that a long scan does not eat into the rate limit.
+    token: Option<Token>,
+    state: State,
+    read: Read,
+}
+
+impl<State: Send, Read: FnMut(&mut State, &[Cell]) -> Outcome + Send> Sink for Rows<State, Read> {
+    fn columns(&mut self, _: &[&str]) -> Result<(), Failure> {
+        self.token.take();
+        Ok(())
+    }
+
+    fn row(&mut self, cells: &[Cell]) -> Outcome {
+        (self.read)(&mut self.state, cells)
+    }
+}
+
+fn check_width(rules: &KeyRules, columns: usize) -> Result<(), Failure> {
+    // A query without parameters has one key, for which any row stands.
+    if rules.parts.is_empty() || columns == rules.parts.len() {
+        return Ok(());
+    }
+    let parts = rules.parts.len();
+    Err(Failure::rejected(format!("it must return a column for each part of the key: {parts}, not {columns}")))
+}
+
+/// `None` for a row that no key can find.
+fn key(rules: &KeyRules, cells: &[Cell]) -> Result<Option<Key>, Failure> {
+    check_width(rules, cells.len())?;
+    let mut values = KeyValues::new();
+    for (part, cell) in rules.parts.iter().zip(cells) {
+        let parse = |text: &str| KeyValue::parse(part.kind, text).ok();
+        let value = match (cell, part.kind) {
+            (Cell::Null, _) => None,
+            (Cell::Int(int), KeyType::Int) => Some(KeyValue::Int(*int)),
+            (Cell::Int(int), KeyType::String) => parse(&int.to_string()),
+            (Cell::Double(double), KeyType::Int | KeyType::String) => parse(&double.to_string()),
+            (Cell::Text(decimal), KeyType::Int) => match decimal.split_once('.') {
+                Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => parse(whole),
+                _ => parse(decimal),
+            },
+            // No key is empty, but a collation that ignores trailing spaces finds this row for a space.
+            (Cell::Text(text), KeyType::String) if text.is_empty() && !rules.composite => parse(" "),
+            (Cell::Text(text), KeyType::Uuid) => parse(text.trim_end()),
+            (Cell::Text(text), _) => parse(text),
+            (Cell::Binary(bytes), KeyType::Uuid) => Uuid::from_slice(bytes).ok().map(KeyValue::Uuid),
+            (Cell::Binary(bytes), KeyType::String) => {
+                str::from_utf8(bytes).ok().filter(|text| !text.is_empty()).and_then(parse)
+            }
+            _ => return Err(Failure::rejected(format!("a keys_query's column for `:{}` has another type", part.name))),
+        };
+        let Some(value) = value else { return Ok(None) };
+        values.push(value);
+    }
+    Ok(Some(rules.join(&values)))
+}

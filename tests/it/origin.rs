@@ -1,0 +1,101 @@
+//! Origins on their own, against real databases.
+
+mod batching;
+mod guards;
+mod queries;
+mod values;
+
+use crate::support::database::Database;
+use cachegate::config::OriginConfig;
+use cachegate::entry::Value;
+use cachegate::error::Error;
+use cachegate::key::{KeyPart, KeyRules, KeyType};
+use cachegate::origin::{Origin, QueryCounters, Source};
+use cachegate::pb::QueryCounts;
+use cachegate::policy::{Policy, ResultShape};
+use futures_util::StreamExt;
+use std::sync::Arc;
+
+const PRODUCT: &str = "SELECT id, name FROM product WHERE id = :key";
+
+/// JSON, `absent` or `oversized`.
+type Answer = Result<String, Error>;
+
+fn answer(text: &str) -> Answer {
+    Ok(text.into())
+}
+
+fn product(id: impl std::fmt::Display) -> Answer {
+    Ok(format!(r#"{{"id":{id},"name":"product {id}"}}"#))
+}
+
+fn policy(query: &str, key: KeyType) -> Policy {
+    Policy::new("things", "shop", query, KeyRules::single(key))
+}
+
+fn many(policy: Policy) -> Policy {
+    Policy { result: ResultShape::Many, ..policy }
+}
+
+/// The parts are `:n`, an int, and `:s`, a string.
+fn composite(query: &str) -> Policy {
+    let parts = vec![KeyPart::new("n", KeyType::Int), KeyPart::new("s", KeyType::String)];
+    Policy::new("things", "shop", query, KeyRules { parts, composite: true, visible: false })
+}
+
+fn origin(config: &OriginConfig) -> Arc<Origin> {
+    Origin::new("shop", config).unwrap()
+}
+
+struct Namespace {
+    source: Source,
+    rules: KeyRules,
+    counters: Arc<QueryCounters>,
+}
+
+impl Namespace {
+    fn new(database: &Database, policy: Policy) -> Self {
+        Self::on(&origin(&database.origin_config()), policy)
+    }
+
+    fn on(origin: &Arc<Origin>, policy: Policy) -> Self {
+        let (rules, counters) = (policy.key.clone(), Arc::<QueryCounters>::default());
+        Self { source: origin.source(Arc::new(policy), counters.clone()), rules, counters }
+    }
+
+    fn counts(&self) -> QueryCounts {
+        self.counters.snapshot()
+    }
+
+    /// The keys are asked for at once, not when the future is first polled.
+    fn fetch<Keys: IntoIterator<Item: ToString>>(&self, keys: Keys) -> impl Future<Output = Vec<Answer>> + use<Keys> {
+        let keys = keys.into_iter().map(|key| self.rules.parse(key.to_string().as_bytes()).unwrap().into_key());
+        let keys: Vec<_> = keys.collect();
+        let mut answers = vec![None; keys.len()];
+        let mut replies = self.source.fetch(keys);
+        async move {
+            while let Some(fetched) = replies.next().await {
+                for (index, result) in fetched.results {
+                    assert_eq!(answers[index].replace(result.map(text)), None, "key {index} got two results");
+                }
+            }
+            answers.into_iter().map(|answer| answer.expect("each key gets a result")).collect()
+        }
+    }
+
+    async fn get(&self, key: impl ToString) -> Answer {
+        self.fetch([key]).await.remove(0)
+    }
+
+    async fn problems(&self) -> String {
+        self.source.check().await.expect_err("a problem").join("\n")
+    }
+}
+
+fn text(value: Value) -> String {
+    match value {
+        Value::Rows(json) => String::from_utf8(json.into()).unwrap(),
+        Value::Absent => "absent".into(),
+        Value::Oversized => "oversized".into(),
+    }
+}
