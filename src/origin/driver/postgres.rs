@@ -53,7 +53,11 @@ impl Session {
         self.connection.clear_cached_statements().await?;
         let statement = self.connection.prepare(AssertSqlSafe(sql).into_sql_str()).await;
         self.end().await?;
-        let statement = statement?;
+        let statement = statement.map_err(|error| match error {
+            // sqlx gives up on the whole description, so the column is not known.
+            sqlx::Error::ColumnDecode { .. } => Failure::rejected("a column is a multirange; cast it with `::text`"),
+            other => other.into(),
+        })?;
         let mut parameters = Vec::new();
         for kind in statement.parameters().and_then(|types| types.left()).unwrap_or_default() {
             // The name as a cast must spell it.

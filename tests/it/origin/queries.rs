@@ -193,4 +193,6 @@ async fn postgres_parameters_take_the_type_that_the_query_needs() {
     ] {
         assert_eq!(Namespace::new(&database, policy(query, key)).get(sent).await, answer(expected), "{query}");
     }
+    let problems = Namespace::new(&database, policy("SELECT int4multirange(), :key", KeyType::Int)).problems().await;
+    assert!(problems.contains("multirange; cast it"), "{problems}");
 }

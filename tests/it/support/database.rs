@@ -4,6 +4,7 @@ mod server;
 
 use super::process::{Process, eventually, free_port};
 use cachegate::config::{BreakerConfig, Driver, OriginConfig, Secret};
+use sqlx::sqlite::SqlitePoolOptions;
 use sqlx::{AssertSqlSafe, MySqlPool, PgPool, Row, SqlitePool};
 use std::time::Duration;
 use tempfile::TempDir;
@@ -61,7 +62,11 @@ impl Database {
         let client = match driver {
             Driver::MySql => Client::MySql(MySqlPool::connect_lazy(&url).unwrap()),
             Driver::Postgres => Client::Postgres(PgPool::connect_lazy(&url).unwrap()),
-            Driver::Sqlite => Client::Sqlite(SqlitePool::connect_lazy(&format!("{url}?mode=rwc")).unwrap()),
+            Driver::Sqlite => {
+                // A second connection could meet DDL with an outdated schema.
+                let pool = SqlitePoolOptions::new().max_connections(1);
+                Client::Sqlite(pool.connect_lazy(&format!("{url}?mode=rwc")).unwrap())
+            }
         };
         let mut database = Self { driver, port, client, process: None, folder };
         if driver == Driver::Sqlite {
