@@ -3,20 +3,21 @@
 mod keys;
 mod tally;
 
-use super::client::{Client, Target, positive_duration};
+use super::client::{Client, Target, is_transient, positive_duration};
 use super::output::{print, progress_bar};
 use crate::engine::MAX_GET_KEYS;
 use crate::pb::{BatchGetRequest, GetRequest, GetResponse};
 use clap::value_parser;
 use keys::Keys;
 use parking_lot::Mutex;
+use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use tally::Tally;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
-use tonic::Status;
+use tonic::{Code, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,10 +63,9 @@ pub async fn run(args: Args) -> Result<(), String> {
     let clients = (0..args.connections.min(args.concurrency)).map(|_| args.target.client());
     let clients = clients.collect::<Result<Vec<_>, _>>()?;
     for client in &clients {
-        // A call without keys makes the connection and warms nothing. Any other refusal would fail the whole run.
-        match call(client, &args.namespace, Vec::new()).await {
-            Err(status) if status.code() != tonic::Code::InvalidArgument => return Err(client.describe(status)),
-            _ => {}
+        // A call without keys makes the connection and warms nothing.
+        if let Some(status) = call(client, &args.namespace, Vec::new()).await.err().filter(would_fail_every_call) {
+            return Err(client.describe(status));
         }
     }
     let began = Instant::now();
@@ -86,6 +86,11 @@ pub async fn run(args: Args) -> Result<(), String> {
     let report = tally.report(began.elapsed());
     print(if args.json { report.json() } else { report.text() })?;
     tally.first_failure().map_or(Ok(()), |cause| Err(format!("some calls failed; the first: {cause}")))
+}
+
+fn would_fail_every_call(status: &Status) -> bool {
+    let refused = [Code::NotFound, Code::Unauthenticated, Code::PermissionDenied, Code::Unimplemented];
+    status.source().is_some() || is_transient(status) || refused.contains(&status.code())
 }
 
 /// Returns when the callers have ended, or on a signal.

@@ -1,0 +1,1 @@
+"""What the runners share: processes, servers, gateways, load and the command line."""

@@ -1,0 +1,102 @@
+"""The three origins, each with the same `product` table, whose rows are about 256 bytes of JSON."""
+
+import getpass
+import hashlib
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from .process import LOAD_CORE, BenchError, background, free_port, run, wait_until
+
+ROWS = 200_000
+COLUMNS = "id BIGINT PRIMARY KEY, name VARCHAR(40), price DECIMAL(10,2), body VARCHAR(200)"
+SELECT = "SELECT id, name, price, body FROM"
+
+
+class MariaDB:
+    def __init__(self, stack: ExitStack, work: Path) -> None:
+        self.port, self.socket = free_port(), f"--socket={work}/db.sock"
+        self.url = f"mysql://root@127.0.0.1:{self.port}/shop"
+        common = ["--no-defaults", f"--datadir={work}/db", f"--user={getpass.getuser()}"]
+        run("mariadb-install-db", *common, "--auth-root-authentication-method=normal")
+        listen = ["--bind-address=127.0.0.1", f"--port={self.port}", self.socket]
+        sizes = ["--innodb-buffer-pool-size=512M", "--max-allowed-packet=128M", "--group-concat-max-len=128M"]
+        stack.enter_context(background(LOAD_CORE, "mariadbd", *common, *listen, *sizes, port=self.port))
+        run("mariadb", "--no-defaults", "-uroot", self.socket, "-e", "CREATE DATABASE shop")
+        self.tables: set[str] = set()
+        self.products("product", ROWS)
+
+    def sql(self, statements: str) -> str:
+        return run("mariadb", "--no-defaults", "-uroot", self.socket, "-N", "shop", "-e", statements)
+
+    def counter(self, name: str) -> int:
+        return int(self.sql(f"SHOW GLOBAL STATUS LIKE '{name}'").split()[1])
+
+    def table(self, name: str, columns: str, rows: str) -> str:
+        """Makes the table unless an earlier case has, and returns its name."""
+        if name not in self.tables:
+            # These two let InnoDB fill an empty table in bulk.
+            bulk = "SET unique_checks = 0, foreign_key_checks = 0"
+            self.sql(f"CREATE TABLE {name} ({columns}); {bulk}; INSERT INTO {name} {rows}")
+            self.tables.add(name)
+        return name
+
+    def products(self, name: str, count: int) -> str:
+        cells = "seq, CONCAT('Product ', seq), seq % 9999 / 100, CONCAT(SHA2(seq, 512), SHA2(seq, 256))"
+        return self.table(name, COLUMNS, f"SELECT {cells} FROM seq_1_to_{count}")
+
+    def numbers(self, count: int) -> str:
+        """A table of nothing but ids."""
+        return self.table(f"numbers_{count}", "id BIGINT PRIMARY KEY", f"SELECT seq FROM seq_1_to_{count}")
+
+    def documents(self, count: int, size: int) -> str:
+        """Returns the query for rows of `size` bytes of hashes, which hardly compress."""
+        body = f"(SELECT GROUP_CONCAT(SHA2(seq, 512) SEPARATOR '') FROM seq_1_to_{size // 128})"
+        columns = "id BIGINT PRIMARY KEY, body LONGTEXT"
+        name = self.table(f"documents_{count}_{size}", columns, f"SELECT seq, {body} FROM seq_1_to_{count}")
+        return f"SELECT id, body FROM {name} WHERE id = :key"
+
+
+def start_postgres(stack: ExitStack) -> str:
+    """Returns its URL."""
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if not initdb:
+        raise BenchError("PostgreSQL is not installed")
+    programs, port = Path(initdb).resolve().parent, free_port()
+    data = stack.enter_context(tempfile.TemporaryDirectory())
+    options: dict[str, Any] = {"cwd": data}
+    if os.getuid() == 0:  # PostgreSQL refuses to run as root.
+        shutil.chown(data, "nobody")
+        options["user"] = "nobody"
+    run(initdb, "-D", data, "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync", **options)
+    settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--shared_buffers=512MB", "--fsync=off"]
+    command = [programs / "postgres", "-D", data, "-p", port, *settings]
+    server = stack.enter_context(background(LOAD_CORE, *command, port=port, **options))
+    # SIGKILL would leave its children and shared memory behind.
+    stack.callback(server.child.wait)
+    stack.callback(server.child.terminate)
+    url = f"postgres://postgres@127.0.0.1:{port}/postgres"
+    wait_until("PostgreSQL is up", lambda: subprocess.call([programs / "pg_isready", "-qd", url]) == 0)
+    body = "encode(sha512(n::text::bytea) || sha256(n::text::bytea), 'hex')"
+    rows = f"SELECT n, 'Product ' || n, n % 9999 / 100.0, {body} FROM generate_series(1, {ROWS}) n"
+    statements = [f"CREATE TABLE product ({COLUMNS})", f"INSERT INTO product {rows}", "VACUUM ANALYZE product"]
+    run(programs / "psql", "-X", "-v", "ON_ERROR_STOP=1", *(f"--command={each}" for each in statements), url)
+    return url
+
+
+def make_sqlite(work: Path) -> str:
+    """Returns its URL."""
+
+    def body(text: bytes) -> str:
+        return hashlib.sha512(text).hexdigest() + hashlib.sha256(text).hexdigest()
+
+    rows = ((n, f"Product {n}", n % 9999 / 100, body(b"%d" % n)) for n in range(1, ROWS + 1))
+    with closing(sqlite3.connect(work / "shop.db")) as database, database:
+        database.execute(f"CREATE TABLE product ({COLUMNS})")
+        database.executemany("INSERT INTO product VALUES (?, ?, ?, ?)", rows)
+    return f"sqlite:{work}/shop.db"

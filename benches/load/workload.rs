@@ -1,0 +1,135 @@
+//! Which calls to make.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    Get,
+    BatchGet,
+    Invalidate,
+}
+
+impl Method {
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Get => "/cachegate.v1.CacheService/Get",
+            Self::BatchGet => "/cachegate.v1.CacheService/BatchGet",
+            Self::Invalidate => "/cachegate.v1.CacheService/Invalidate",
+        }
+    }
+}
+
+pub struct Call {
+    pub method: Method,
+    /// The `id` that each key's row must start with.
+    pub ids: Vec<String>,
+    pub started: Instant,
+    /// Of the reply.
+    pub body: Vec<u8>,
+}
+
+/// The command line's `NAME=VALUE` pairs.
+pub struct Options(pub HashMap<String, String>);
+
+impl Options {
+    pub fn number(&self, name: &str) -> u64 {
+        self.0[name].parse().expect("a whole number")
+    }
+}
+
+enum Order {
+    Zipf,
+    Uniform,
+    /// Each key exactly once, in a scattered order.
+    Once,
+    Trace(Vec<u64>),
+}
+
+pub struct Workload {
+    pub token: Option<String>,
+    namespaces: Vec<String>,
+    /// What stands before and after the id in a key.
+    template: (String, String),
+    batch: u64,
+    first: u64,
+    keys: u64,
+    order: Order,
+    invalidate_percent: u64,
+    issued: u64,
+    random: u64,
+}
+
+impl Workload {
+    pub fn new(options: &Options) -> Self {
+        let order = match options.0["order"].as_str() {
+            "zipf" => Order::Zipf,
+            "uniform" => Order::Uniform,
+            "once" => Order::Once,
+            file => {
+                let trace = std::fs::read_to_string(file).expect("an order, or a file of ids");
+                Order::Trace(trace.lines().map(|id| id.parse().expect("an id")).collect())
+            }
+        };
+        let (before, after) = options.0["template"].split_once("{}").expect("a template with {}");
+        Self {
+            token: Some(options.0["token"].clone()).filter(|token| !token.is_empty()),
+            namespaces: options.0["namespaces"].split(',').map(String::from).collect(),
+            template: (before.into(), after.into()),
+            batch: options.number("batch"),
+            first: options.number("first"),
+            keys: options.number("keys"),
+            order,
+            invalidate_percent: options.number("invalidate_percent"),
+            issued: 0,
+            random: 0x9e37_79b9_7f4a_7c15,
+        }
+    }
+
+    pub fn usual_method(&self) -> Method {
+        match (self.invalidate_percent, self.batch) {
+            (100, _) => Method::Invalidate,
+            (_, 1) => Method::Get,
+            _ => Method::BatchGet,
+        }
+    }
+
+    /// The call and its request, unless the keys have run out. A connection's first call has the usual method.
+    pub fn next_call(&mut self, first: bool) -> Option<(Call, Vec<u8>)> {
+        let writes = !first && self.invalidate_percent > 0 && self.next_random() % 100 < self.invalidate_percent;
+        let method = if writes { Method::Invalidate } else { self.usual_method() };
+        let ids: Vec<_> = (0..self.batch).map_while(|_| self.next_id()).collect();
+        let namespace = &self.namespaces[*ids.first()? as usize % self.namespaces.len()];
+        let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
+        let mut message = vec![0, 0, 0, 0, 0, 0x0a, namespace.len() as u8];
+        message.extend(namespace.as_bytes());
+        for id in &ids {
+            let pieces = [&self.template.0, id, &self.template.1];
+            message.extend([0x12, pieces.iter().map(|piece| piece.len() as u8).sum()]);
+            pieces.iter().for_each(|piece| message.extend(piece.as_bytes()));
+        }
+        let length = message.len() as u32 - 5;
+        message[1..5].copy_from_slice(&length.to_be_bytes());
+        Some((Call { method, ids, started: Instant::now(), body: Vec::new() }, message))
+    }
+
+    fn next_random(&mut self) -> u64 {
+        self.random ^= self.random << 13;
+        self.random ^= self.random >> 7;
+        self.random ^= self.random << 17;
+        self.random
+    }
+
+    fn next_id(&mut self) -> Option<u64> {
+        self.issued += 1;
+        let random = self.next_random();
+        let rank = match &self.order {
+            Order::Trace(ids) => return ids.get(self.issued as usize - 1).copied(),
+            Order::Once if self.issued > self.keys => return None,
+            Order::Once => self.issued,
+            Order::Uniform => random % self.keys,
+            Order::Zipf => (self.keys as f64).powf((random >> 11) as f64 / (1u64 << 53) as f64) as u64,
+        };
+        Some(rank * 1_000_003 % self.keys + self.first)
+    }
+}
