@@ -66,7 +66,7 @@ class Bench:
         return folder / "cachegate.yaml", port, admin_port
 
     @contextmanager
-    def serve(self, file: Path, port: int, admin_port: int, cores: str = SERVER_CORE, **env: str) -> Iterator[Gateway]:
+    def serve(self, file: Path, port: int, admin_port: int, /, cores: str = SERVER_CORE, **env: str) -> Iterator[Gateway]:
         with background(cores, self.binary, "serve", "--config", file, port=admin_port, env=self.env | env) as process:
             gateway = Gateway(process, f"127.0.0.1:{port}", admin_port)
             wait_until("the gateway is ready", gateway.is_ready)

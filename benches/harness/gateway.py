@@ -10,7 +10,12 @@ from .process import Process
 
 Settings = dict[str, Any]
 
-PRODUCT: Settings = {"origin": "shop", "query": f"{SELECT} product WHERE id = :key", "key": {"type": "int"}, "ttl": "30m"}
+PRODUCT: Settings = {
+    "origin": "shop",
+    "query": f"{SELECT} product WHERE id = :key",
+    "key": {"type": "int"},
+    "ttl": "30m",
+}
 WITHOUT_L1: Settings = {"l1": {"enabled": False}}
 
 

@@ -41,7 +41,8 @@ fn header_blocks(method: Method, token: Option<&str>) -> [Vec<u8>; 2] {
         ("te", "trailers"),
         ("grpc-timeout", "10S"),
     ];
-    let headers: Vec<_> = headers.into_iter().chain(authorization.as_deref().map(|value| ("authorization", value))).collect();
+    let headers: Vec<_> =
+        headers.into_iter().chain(authorization.as_deref().map(|value| ("authorization", value))).collect();
     let (mut first, mut later) = (vec![0x83, 0x86], vec![0x83, 0x86]);
     for (index, (name, value)) in headers.iter().enumerate() {
         first.extend([&[0x40, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat());
@@ -104,7 +105,9 @@ impl Connection {
         assert!(count > 0, "the server closed a connection");
         self.incoming.extend(&buffer[..count]);
         let mut rest = &self.incoming[..];
-        while let Some((frame, after)) = rest.get(..9).and_then(|head| rest.split_at_checked(9 + (be32(head) >> 8) as usize)) {
+        while let Some((frame, after)) =
+            rest.get(..9).and_then(|head| rest.split_at_checked(9 + (be32(head) >> 8) as usize))
+        {
             let (kind, flags, stream, payload) = (frame[3], frame[4], be32(&frame[5..]), &frame[9..]);
             match kind {
                 DATA => {
@@ -129,4 +132,3 @@ impl Connection {
         }
     }
 }
-

@@ -20,7 +20,8 @@ unsafe extern "C" {
 }
 
 fn main() {
-    let pair = |text: String| text.split_once('=').map(|(name, value)| (name.into(), value.into())).expect("NAME=VALUE");
+    let pair =
+        |text: String| text.split_once('=').map(|(name, value)| (name.into(), value.into())).expect("NAME=VALUE");
     let options = Options(std::env::args().skip(1).map(pair).collect());
     let (streams, absent) = (options.number("streams") as usize, options.number("absent") == 1);
     let mut workload = Workload::new(&options);

@@ -35,7 +35,8 @@ impl Totals {
                 }
             }
             let rest = row.strip_prefix(b"{\"id\":").and_then(|rest| rest.strip_prefix(id.as_bytes()));
-            let right = if absent { row.is_empty() && tier != 0 } else { rest.is_some_and(|rest| rest.starts_with(b",")) };
+            let right =
+                if absent { row.is_empty() && tier != 0 } else { rest.is_some_and(|rest| rest.starts_with(b",")) };
             self.by_tier[tier] += u64::from(right);
             *(if right { &mut self.answered } else { &mut self.failed }) += 1;
         }
@@ -72,4 +73,3 @@ fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u64, u64, &[u8])> {
         Some((tag >> 3, value, bytes))
     })
 }
-

@@ -69,20 +69,23 @@ impl Target {
     }
 
     fn tls(&self) -> Result<ClientTlsConfig, String> {
-        let read =
-            |file: &Path| std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()));
         let mut tls = match &self.ca {
-            Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+            Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_text(ca)?)),
             None => ClientTlsConfig::new().with_native_roots(),
         };
         if let (Some(cert), Some(key)) = (&self.cert, &self.cert_key) {
-            tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+            tls = tls.identity(Identity::from_pem(read_text(cert)?, read_text(key)?));
         }
         if let Some(name) = &self.server_name {
             tls = tls.domain_name(name);
         }
         Ok(tls)
     }
+}
+
+pub fn read_text(file: &Path) -> Result<String, String> {
+    let text = std::fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 /// There is no option for it, since every user of a machine can read a command line.

@@ -6,6 +6,7 @@ use super::scalar::is_identifier;
 use super::{Driver, fields};
 use crate::key::{KeyPart, KeyRules, KeyType, Pattern};
 use crate::policy::{BloomPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
+use crate::sql::check_parameters;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -32,6 +33,9 @@ pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &
     if root.at("bloom").given && key.as_ref().is_some_and(|key| key.parts.is_empty()) {
         problems.add(&root.at("bloom").place, "needs a `key`");
     }
+    if let Some(Some(driver)) = origins.get(&origin) {
+        check_sql(&root, *driver, key.as_ref(), problems);
+    }
     let rules = root.at("invalidate_with").children().iter().filter_map(|rule| {
         let (namespace, scope) = (rule.at("namespace").value()?, rule.at("scope").value()?);
         Some((InvalidateWith { namespace, scope }, rule.place.clone()))
@@ -41,6 +45,19 @@ pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &
         policy: Policy { invalidate_with, ..policy(namespace, &root, key.unwrap_or_default()) },
         rule_places,
     })
+}
+
+/// What shows without asking the origin.
+fn check_sql(root: &Checked, driver: Driver, key: Option<&KeyRules>, problems: &mut Problems) {
+    let check = |field: &Checked, key: &KeyRules| check_parameters(&field.value::<String>()?, driver, key).err();
+    if let Some(message) = key.and_then(|key| check(root.at("query"), key)) {
+        problems.add(&root.at("query").place, message);
+    }
+    for field in ["bloom", "warm"].map(|section| root.at(section).at("keys_query")) {
+        if check(field, &KeyRules::default()).is_some() {
+            problems.add(&field.place, "must be one whole SQL statement, without parameters");
+        }
+    }
 }
 
 fn policy(namespace: &str, root: &Checked, key: KeyRules) -> Policy {

@@ -1,5 +1,6 @@
 //! Which keys a run asks for, and in what order.
 
+use crate::cli::client::read_text;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -41,9 +42,8 @@ impl Args {
             let distribution = self.distribution.unwrap_or(Distribution::Zipf);
             return Ok(Keys { count: self.keys, listed: Vec::new(), distribution });
         };
-        let text = std::fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        let listed: Vec<_> = lines.filter(|line| !line.trim().is_empty()).map(String::from).collect();
+        let listed: Vec<_> =
+            read_text(file)?.lines().filter(|line| !line.trim().is_empty()).map(String::from).collect();
         if listed.is_empty() {
             return Err(format!("{} holds no key", file.display()));
         }
