@@ -4,6 +4,15 @@
 #[macro_use]
 mod support;
 
+mod bloom;
+mod expiry;
 mod fixtures;
 mod generated;
 mod origin;
+mod history;
+mod hot_and_big_keys;
+mod invalidation;
+mod redis_outage;
+mod stampede;
+mod topologies;
+mod warm_up;

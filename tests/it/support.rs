@@ -6,3 +6,5 @@ pub mod database;
 pub mod gateway;
 pub mod process;
 pub mod proxy;
+pub mod redis;
+pub mod shop;

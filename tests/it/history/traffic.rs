@@ -1,0 +1,171 @@
+//! Writers that commit and then invalidate, and readers on every replica.
+
+use super::ledger::{KEYS, Ledger, WRITTEN};
+use crate::support::database::Database;
+use crate::support::gateway::Gateway;
+use crate::support::process::eventually;
+use cachegate::pb::cache_service_client::CacheServiceClient;
+use cachegate::pb::{self, Freshness, Tier};
+use fastrand::Rng;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::task::JoinSet;
+use tonic::transport::Channel;
+
+const WRITERS: usize = 4;
+const READERS_PER_REPLICA: usize = 3;
+
+/// Longer than a lease, and short enough that a writer soon leaves a replica that is stopped.
+const INVALIDATE_TIMEOUT: Duration = Duration::from_millis(2500);
+const AFTER_FAILURE: Duration = Duration::from_millis(20);
+
+type Client = CacheServiceClient<Channel>;
+
+#[derive(Debug, Default)]
+struct Counts {
+    reads: AtomicU64,
+    fresh_from_l1: AtomicU64,
+    from_l2: AtomicU64,
+    stale: AtomicU64,
+    unverified: AtomicU64,
+    acknowledged: AtomicU64,
+    calls_cut_off: AtomicU64,
+}
+
+struct Shared {
+    database: Database,
+    clients: Vec<Client>,
+    ledger: Ledger,
+    counts: Counts,
+    violations: parking_lot::Mutex<Vec<String>>,
+}
+
+pub struct Traffic {
+    tasks: JoinSet<()>,
+    shared: Arc<Shared>,
+}
+
+impl Traffic {
+    pub fn start(database: Database, replicas: &[Gateway], seed: u64) -> Self {
+        let clients = replicas.iter().map(Gateway::cache).collect();
+        let (counts, violations) = Default::default();
+        let shared = Arc::new(Shared { database, clients, ledger: Ledger::new(), counts, violations });
+        let (mut tasks, mut random) = (JoinSet::new(), Rng::with_seed(seed));
+        for writer in 0..WRITERS {
+            tasks.spawn(shared.clone().keep_writing(writer, random.fork()));
+        }
+        for reader in 0..READERS_PER_REPLICA * replicas.len() {
+            tasks.spawn(shared.clone().keep_reading(reader % replicas.len(), random.fork()));
+        }
+        Self { tasks, shared }
+    }
+
+    pub fn reads(&self) -> u64 {
+        self.shared.counts.reads.load(Relaxed)
+    }
+
+    /// Waits for enough further writes to change most keys, and enough reads to have seen them.
+    pub async fn progress(&self) {
+        let counts = &self.shared.counts;
+        for (count, more) in [(&counts.acknowledged, WRITTEN as u64 * 3), (&counts.reads, 5_000)] {
+            let goal = count.load(Relaxed) + more;
+            eventually("the traffic has moved on", async || count.load(Relaxed) >= goal).await;
+            assert_eq!(*self.shared.violations.lock(), [""; 0]);
+        }
+    }
+
+    pub async fn finish(mut self) {
+        assert!(self.tasks.try_join_next().is_none(), "a reader or writer ended");
+        self.tasks.shutdown().await;
+        let counts = &self.shared.counts;
+        println!("{counts:?}");
+        assert_eq!(*self.shared.violations.lock(), [""; 0]);
+        // A gateway that cached nothing would break no promise either.
+        assert!(counts.fresh_from_l1.load(Relaxed) * 10 >= self.reads(), "too few FRESH hits in L1");
+        assert!(counts.from_l2.load(Relaxed) > 0, "no hits in L2");
+    }
+}
+
+impl Shared {
+    async fn keep_writing(self: Arc<Self>, writer: usize, mut random: Rng) {
+        let mut replica = writer;
+        loop {
+            let key = random.usize(..WRITTEN / WRITERS) * WRITERS + writer;
+            let version = self.ledger.write(&self.database, key).await;
+            let whole = random.u32(..200) == 0;
+            // As an application would, it stays with one replica until that fails.
+            while !self.invalidate(replica % self.clients.len(), key, whole).await {
+                replica += 1;
+                tokio::time::sleep(AFTER_FAILURE).await;
+            }
+            self.ledger.acknowledge(key, version);
+            self.counts.acknowledged.fetch_add(1, Relaxed);
+        }
+    }
+
+    async fn invalidate(&self, replica: usize, key: usize, whole: bool) -> bool {
+        let (mut client, namespace) = (self.clients[replica].clone(), "quick".to_owned());
+        let call = async {
+            match whole {
+                true => client.invalidate_namespace(pb::InvalidateNamespaceRequest { namespace }).await.is_ok(),
+                false => {
+                    client.invalidate(pb::InvalidateRequest { namespace, keys: vec![key.to_string()] }).await.is_ok()
+                }
+            }
+        };
+        tokio::time::timeout(INVALIDATE_TIMEOUT, call).await == Ok(true)
+    }
+
+    async fn keep_reading(self: Arc<Self>, replica: usize, mut random: Rng) {
+        let mut client = self.clients[replica].clone();
+        loop {
+            let (namespace, count, among) = match random.u8(..8) {
+                0 => ("slow", 4, WRITTEN),
+                1 => ("shared", 20, KEYS),
+                2 | 3 => ("quick", 1, WRITTEN),
+                _ => ("quick", 100, KEYS),
+            };
+            let keys: Vec<_> = (0..count).map(|_| random.usize(..among)).collect();
+            let require_fresh = random.u8(..20) == 0;
+            let texts = keys.iter().map(usize::to_string).collect();
+            let request =
+                pb::BatchGetRequest { namespace: namespace.into(), keys: texts, require_fresh, allow_fallback: false };
+            let owed: Vec<_> = keys.iter().map(|key| self.ledger.owed(*key)).collect();
+            let answers = match client.batch_get(request).await {
+                Ok(reply) => reply.into_inner().results,
+                Err(status) => {
+                    // The origin is healthy, so only a gateway's death may fail a call. Its own errors have details.
+                    if !status.details().is_empty() {
+                        self.violations.lock().push(format!("replica {replica} failed a Get: {status}"));
+                    }
+                    self.counts.calls_cut_off.fetch_add(1, Relaxed);
+                    tokio::time::sleep(AFTER_FAILURE).await;
+                    continue;
+                }
+            };
+            assert_eq!(answers.len(), keys.len());
+            for ((key, owed), answer) in keys.into_iter().zip(owed).zip(answers) {
+                if !self.ledger.allows(key, owed, &answer) || (require_fresh && answer.freshness() != Freshness::Fresh)
+                {
+                    self.violations
+                        .lock()
+                        .push(format!("replica {replica} owed {namespace}/{key} version {owed}: {answer:?}"));
+                }
+                self.count(&answer);
+            }
+        }
+    }
+
+    fn count(&self, answer: &pb::GetResponse) {
+        let counts = &self.counts;
+        let kind = match (answer.tier(), answer.freshness()) {
+            (_, Freshness::Stale) => Some(&counts.stale),
+            (_, Freshness::Unverified) => Some(&counts.unverified),
+            (Tier::L1, _) => Some(&counts.fresh_from_l1),
+            (Tier::L2, _) => Some(&counts.from_l2),
+            _ => None,
+        };
+        kind.into_iter().chain([&counts.reads]).for_each(|count| _ = count.fetch_add(1, Relaxed));
+    }
+}

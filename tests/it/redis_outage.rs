@@ -1,0 +1,116 @@
+//! Promise 4: losing Redis fails no read by itself.
+
+use crate::support::process::eventually;
+use crate::support::proxy::Proxy;
+use crate::support::redis::url_of;
+use crate::support::shop::{Shop, fresh, lease_becomes, name, read, request, spawn_get};
+use cachegate::pb::{Freshness, GetRequest, Tier};
+use futures_util::future::join_all;
+use tonic::Code;
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn gets_go_on_while_redis_is_blackholed_or_dead() {
+    let mut shop = Shop::open().await;
+    let proxy = Proxy::start(shop.redis.port()).await;
+    let gateway = shop.replica_with(&format!("redis:\n  {}\n", url_of(proxy.port())), "").await;
+    let mut cold = 0;
+    let mut read_until_leased = async |leased| {
+        eventually("the lease changes", async || {
+            cold += 1;
+            assert_eq!(read(&gateway, cold).await.0, if cold <= 1_000 { format!("product {cold}") } else { "".into() });
+            assert_eq!(read(&gateway, 1).await.0, "product 1");
+            gateway.status().await.redis.unwrap().leased == leased
+        })
+        .await;
+    };
+    read_until_leased(true).await;
+    proxy.blackhole();
+    read_until_leased(false).await;
+    proxy.heal();
+    read_until_leased(true).await;
+    shop.redis.process.kill();
+    read_until_leased(false).await;
+    shop.redis.restart().await;
+    read_until_leased(true).await;
+    eventually("L1 is FRESH again", async || read(&gateway, 1).await == fresh("product 1", Tier::L1)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn without_a_lease_only_a_new_read_is_fresh() {
+    let mut shop = Shop::open().await;
+    shop.redis.process.kill();
+    let (gateway, strict) = (shop.replica("unverified_for: 1h").await, shop.replica("unverified_for: 0s").await);
+    let before = shop.database.queries().await;
+    join_all((0..100).map(|_| spawn_get(&gateway, 7))).await;
+    assert_eq!(shop.database.queries().await - before, 1);
+    assert_eq!(read(&gateway, 7).await, ("product 7".into(), Tier::L1, Freshness::Unverified));
+
+    read(&strict, 7).await;
+    shop.rename(7, "new").await;
+    assert_eq!(read(&strict, 7).await, fresh("new", Tier::Origin));
+    let insisting = gateway.get_with(GetRequest { require_fresh: true, ..request(7) }).await.unwrap();
+    assert_eq!((name(&insisting), insisting.freshness()), ("new".into(), Freshness::Fresh));
+
+    shop.redis.restart().await;
+    lease_becomes(&gateway, true).await;
+    assert_eq!(shop.redis.call::<Vec<String>>("KEYS cachegate:e:*").await, [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn doubt_ends_in_a_load_unless_the_origin_is_down_too() {
+    let mut shop = Shop::open().await;
+    let gateway = shop.replica("unverified_for: 100ms").await;
+    gateway.batch_get("product", [7, 8]).await.unwrap();
+    shop.redis.process.kill();
+    shop.rename(7, "new").await;
+    eventually("the row is read again", async || read(&gateway, 7).await.0 == "new").await;
+    shop.gate.cut();
+    let tried = async || {
+        assert_eq!(read(&gateway, 7).await, ("new".into(), Tier::L1, Freshness::Unverified));
+        gateway.status().await.origins[0].breaker_open
+    };
+    eventually("the origin has been given up on", tried).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn an_invalidation_that_redis_missed_is_sent_before_the_lease_counts_again() {
+    let shop = Shop::open().await;
+    let (other, (gateway, proxy)) = (shop.replica("").await, shop.replica_behind_proxy("").await);
+    for (id, extra) in [(7, 0..1), (8, 10_000..20_000)] {
+        read(&gateway, id).await;
+        read(&other, id).await;
+        shop.rename(id, "new").await;
+        proxy.cut();
+        lease_becomes(&gateway, false).await;
+        assert_eq!(gateway.invalidate("product", [id]).await.unwrap_err().code(), Code::Unavailable);
+        gateway.invalidate("product", extra.clone()).await.unwrap_err();
+        assert_eq!(read(&gateway, id).await, fresh("new", Tier::Origin));
+        // Too many keys have become their namespace.
+        let remembered = gateway.status().await.redis.unwrap().remembered_invalidations;
+        assert_eq!(remembered, if extra.len() == 1 { 2 } else { 1 });
+
+        proxy.heal();
+        lease_becomes(&gateway, true).await;
+        assert_eq!(gateway.status().await.redis.unwrap().remembered_invalidations, 0);
+        eventually("the other replica has heard", async || read(&other, id).await.0 == "new").await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn a_full_redis_serves_hits_and_takes_invalidations() {
+    let shop = Shop::open().await;
+    let gateway = shop.replica("l1: {enabled: false}").await;
+    read(&gateway, 7).await;
+    shop.redis.filled("product", 7).await;
+    shop.redis.run("CONFIG SET maxmemory 1 maxmemory-policy noeviction").await;
+    assert_eq!(read(&gateway, 8).await, fresh("product 8", Tier::Origin));
+    assert_eq!(read(&gateway, 7).await, fresh("product 7", Tier::L2));
+    shop.rename(7, "new").await;
+    gateway.invalidate("product", [7]).await.unwrap();
+    assert_eq!(read(&gateway, 7).await, fresh("new", Tier::Origin));
+}

@@ -1,0 +1,98 @@
+//! Three shards, each a primary and a replica.
+
+use super::{Redis, urls_of};
+use crate::support::process::{eventually, free_port};
+
+const SHARDS: usize = 3;
+
+pub struct Cluster {
+    /// Shard `n` is nodes `n` and `n + 3`.
+    pub nodes: Vec<Redis>,
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let (mut nodes, mut bus_ports) = (Vec::new(), Vec::new());
+        for index in 0..2 * SHARDS {
+            bus_ports.push(free_port());
+            let settings = format!("cluster-enabled yes\ncluster-node-timeout 2000\ncluster-port {}", bus_ports[index]);
+            let node = Redis::start_with(&format!("{settings}\ncluster-replica-validity-factor 0")).await;
+            node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1)).await;
+            for (other, bus_port) in nodes.iter().zip(&bus_ports) {
+                node.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", Redis::port(other))).await;
+            }
+            nodes.push(node);
+        }
+        for shard in 0..SHARDS {
+            let (first, last) = (16384 * shard / SHARDS, 16384 * (shard + 1) / SHARDS - 1);
+            nodes[shard].run(&format!("CLUSTER ADDSLOTSRANGE {first} {last}")).await;
+            let replicate = format!("CLUSTER REPLICATE {}", id(&nodes[shard]).await);
+            let replica = &nodes[shard + SHARDS];
+            eventually("the replica knows its primary", async || replica.try_call::<()>(&replicate).await.is_ok())
+                .await;
+        }
+        let cluster = Self { nodes };
+        cluster.settled().await;
+        cluster
+    }
+
+    pub fn topology(&self) -> String {
+        format!("cluster: {{urls: {}}}", urls_of(&self.nodes))
+    }
+
+    /// Kills the primary of the shard that holds `key`, and brings it back as a replica.
+    pub async fn fail_over(&mut self, key: &str) {
+        self.settled().await;
+        let old = self.owner(key).await;
+        self.nodes[old].process.kill();
+        let new = &self.nodes[(old + SHARDS) % (2 * SHARDS)];
+        eventually("the replica is promoted", async || new.is_primary().await).await;
+        self.nodes[old].restart().await;
+        self.settled().await;
+    }
+
+    /// Moves the slot of `key` to the next shard, a key at a time, as `redis-cli --cluster reshard` does.
+    pub async fn move_slot(&self, key: &str) {
+        let slot: u16 = self.nodes[0].call(&format!("CLUSTER KEYSLOT {key}")).await;
+        let owner = self.owner(key).await;
+        let next = (owner + 1) % SHARDS;
+        let (from, to) =
+            (&self.nodes[owner], &self.nodes[if self.nodes[next].is_primary().await { next } else { next + SHARDS }]);
+        let (from_id, to_id) = (id(from).await, id(to).await);
+        to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}")).await;
+        from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}")).await;
+        while let Some(name) = from.call::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).await.pop() {
+            from.run(&format!("MIGRATE 127.0.0.1 {} {name} 0 10000 REPLACE", to.port)).await;
+        }
+        for node in [to, from] {
+            node.run(&format!("CLUSTER SETSLOT {slot} NODE {to_id}")).await;
+        }
+    }
+
+    async fn owner(&self, key: &str) -> usize {
+        for (index, node) in self.nodes.iter().enumerate() {
+            if node.try_call::<()>(&format!("EXISTS {key}")).await.is_ok() {
+                return index;
+            }
+        }
+        panic!("no node owns {key}");
+    }
+
+    async fn settled(&self) {
+        for node in &self.nodes {
+            eventually("the cluster is whole", async || {
+                let (info, nodes): (String, String) =
+                    (node.call("CLUSTER INFO").await, node.call("CLUSTER NODES").await);
+                info.contains("cluster_state:ok") && nodes.matches("slave").count() == SHARDS && !nodes.contains("fail")
+            })
+            .await;
+            if !node.is_primary().await {
+                node.replicating().await;
+            }
+        }
+    }
+}
+
+async fn id(node: &Redis) -> String {
+    node.call("CLUSTER MYID").await
+}
