@@ -1,9 +1,11 @@
 //! The command line: a file per command. An error is a message for a person, and means exit code 1.
 
 mod bench;
+mod check;
 mod client;
 mod demo;
 mod get;
+mod init;
 mod invalidate;
 mod output;
 mod serve;
@@ -25,6 +27,10 @@ pub struct Cli {
 enum Command {
     /// Walk through a small SQLite shop, then keep serving it
     Demo(demo::Args),
+    /// Write a config and a policy for one table into the current folder
+    Init(init::Args),
+    /// Check the files, Redis and each query, and list every problem
+    Check(check::Args),
     /// Run the gateway
     Serve(serve::Args),
     /// Read keys through a running gateway
@@ -53,6 +59,8 @@ impl Cli {
     pub async fn run(self) -> Result<(), String> {
         match self.command {
             Command::Serve(args) => serve::run(args).await,
+            Command::Init(args) => init::run(args).await,
+            Command::Check(args) => check::run(args).await,
             Command::Demo(args) => demo::run(args).await,
             Command::Get(args) => get::run(args).await,
             Command::Invalidate(args) => invalidate::run(args).await,

@@ -17,8 +17,10 @@ mod urls;
 mod watch;
 mod yaml;
 
+pub use problems::suggest;
 pub use reference::FileKind;
-pub use scalar::{is_name, parse_duration};
+pub use scalar::{is_identifier, is_name, parse_duration};
+pub use urls::origin as origin_url;
 pub use watch::watch_policies;
 
 use crate::policy::Policy;

@@ -2,6 +2,7 @@
 
 mod answers;
 mod breaker;
+mod catalog;
 mod cell;
 mod driver;
 mod failure;
@@ -13,6 +14,7 @@ mod rate;
 mod scan;
 mod source;
 
+pub use catalog::Table;
 pub use source::{Fetched, QueryCounters, Source};
 
 use crate::config::OriginConfig;

@@ -7,6 +7,7 @@ pub use batch::{Batch, Label};
 
 use crate::config::Driver;
 use crate::key::KeyRules;
+use crate::policy::Policy;
 use sqlparser::ast;
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
@@ -18,6 +19,14 @@ use std::sync::Arc;
 /// Whether `query` is one statement whose `:parameters` are exactly the key's parts. The error is for a person.
 pub fn check_parameters(query: &str, driver: Driver, key: &KeyRules) -> Result<(), String> {
     Query::new(query, driver, key).map(drop)
+}
+
+/// Why the policy's misses cannot share a query, as far as can be told without its origin.
+pub fn batching_obstacle(policy: &Policy, driver: Driver) -> Option<String> {
+    if !policy.batch {
+        return Some("its policy says `batch: false`".into());
+    }
+    Query::new(&policy.query, driver, &policy.key).and_then(|query| query.batch().map(drop)).err()
 }
 
 /// One statement as the user wrote it. It is only ever cut and spliced, never printed from a syntax tree, so

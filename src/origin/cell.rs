@@ -15,7 +15,7 @@ pub enum Cell<'a> {
     Text(Cow<'a, str>),
     Binary(&'a [u8]),
     /// Valid JSON, on the origin's word.
-    Json(&'a str),
+    Json(Vec<u8>),
     Array(Vec<Cell<'a>>),
 }
 
@@ -24,8 +24,15 @@ impl<'a> Cell<'a> {
         str::from_utf8(bytes).ok().map(|text| Self::Text(text.into()))
     }
 
-    pub fn json(bytes: &'a [u8]) -> Option<Self> {
-        str::from_utf8(bytes).ok().map(Self::Json)
+    /// Drops the white space between tokens. Parsing and printing it would round long numbers.
+    pub fn json(bytes: &[u8]) -> Option<Self> {
+        let (mut quoted, mut escaped) = (false, false);
+        let compact = str::from_utf8(bytes).ok()?.bytes().filter(|byte| {
+            quoted ^= *byte == b'"' && !escaped;
+            escaped = *byte == b'\\' && !escaped;
+            quoted || !byte.is_ascii_whitespace()
+        });
+        Some(Self::Json(compact.collect()))
     }
 
     /// Its JSON is at least this long.
@@ -51,7 +58,7 @@ impl<'a> Cell<'a> {
             Self::Double(double) => serialize(if *double > 0.0 { "Infinity" } else { "-Infinity" }, json),
             Self::Text(text) => serialize(text, json),
             Self::Binary(bytes) => serialize(&BASE64_STANDARD.encode(bytes), json),
-            Self::Json(nested) => json.extend_from_slice(nested.as_bytes()),
+            Self::Json(nested) => json.extend_from_slice(nested),
             Self::Array(cells) => {
                 json.push(b'[');
                 for (index, cell) in cells.iter().enumerate() {

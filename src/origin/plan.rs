@@ -7,7 +7,7 @@ use crate::clock::Moment;
 use crate::config::Driver;
 use crate::key::{KeyPart, KeyType, KeyValue, KeyValues};
 use crate::policy::Policy;
-use crate::sql::{Label, Query, Statement};
+use crate::sql::{Label, Query, Statement, batching_obstacle};
 use std::ops::RangeInclusive;
 
 /// Batches are padded to a power of two, so that a connection prepares only a few statements.
@@ -84,7 +84,8 @@ impl Plan {
         let casts = casts(&bindings);
         let readable =
             |statement: Statement| Statement { text: with_text_forms(statement.text, &columns), ..statement };
-        let mut batches = Batches::new(&query, policy, compared, &casts, readable);
+        let mut batches =
+            batching_obstacle(policy, driver).map_or_else(|| Batches::new(&query, compared, &casts, readable), Err);
         if let Ok(Batches { statements, .. }) = &batches
             && unless_rejected(session.describe(&statements[0].1.text).await)?.is_none()
         {
@@ -124,14 +125,10 @@ impl Plan {
 impl Batches {
     fn new(
         query: &Query,
-        policy: &Policy,
         compared: Option<Vec<Class>>,
         casts: &[String],
         readable: impl Fn(Statement) -> Statement,
     ) -> Result<Self, String> {
-        if !policy.batch {
-            return Err("its policy says `batch: false`".into());
-        }
         let batch = query.batch()?;
         let compared = compared.ok_or("the type of the key's column is not known")?;
         if compared.iter().any(|class| matches!(class, Class::Other | Class::OtherNumber)) {

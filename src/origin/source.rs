@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::key::Key;
 use crate::pb;
 use crate::policy::Policy;
-use crate::sql::Query;
+use crate::sql::batching_obstacle;
 use crate::telemetry::Throttle;
 use arc_swap::ArcSwapOption;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -82,8 +82,7 @@ impl Source {
     pub(super) fn new(pool: Arc<Pool>, policy: Arc<Policy>, counters: Arc<QueryCounters>) -> Self {
         let connections = pool.config.max_connections;
         let most_loads = policy.max_concurrent_loads.unwrap_or(connections * 3 / 4).clamp(1, connections);
-        let query = Query::new(&policy.query, pool.config.driver, &policy.key);
-        let batches = policy.batch && query.is_ok_and(|query| query.batch().is_ok());
+        let batches = batching_obstacle(&policy, pool.config.driver).is_none();
         Self(Arc::new(Shared {
             waiting: Mutex::new(Waiting { queue: Queue::new(pool.config.timeout), dispatching: false, reported: 0 }),
             pool,

@@ -6,6 +6,7 @@ mod support;
 
 mod bloom;
 mod expiry;
+mod check_and_init;
 mod fixtures;
 mod generated;
 mod origin;

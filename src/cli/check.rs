@@ -1,0 +1,86 @@
+//! `cachegate check`.
+
+use super::output::{counted, print_line, printable};
+use crate::config::{self, Config, Inspection, OriginConfig};
+use crate::engine::check_redis;
+use crate::grpc::Tls;
+use crate::origin::Origin;
+use crate::policy::Policy;
+use crate::sql::batching_obstacle;
+use futures_util::future::join_all;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config file
+    #[arg(short, long, value_name = "FILE", default_value = "cachegate.yaml")]
+    config: PathBuf,
+    /// Check only the files, and connect to nothing
+    #[arg(long)]
+    offline: bool,
+}
+
+/// A line to print, or a problem.
+type Finding = Result<String, String>;
+
+pub async fn run(args: Args) -> Result<(), String> {
+    let Inspection { config, policies, mut problems } = config::inspect(&args.config);
+    let findings = match &config {
+        Some(config) => examine(config, &policies, args.offline).await,
+        None => Vec::new(),
+    };
+    for finding in findings {
+        match finding {
+            Ok(line) => print_line(printable(&line))?,
+            Err(problem) => problems.push(printable(&problem)),
+        }
+    }
+    if !problems.is_empty() {
+        return Err(problems.join("\n"));
+    }
+    let scope = if args.offline { " in the files" } else { "" };
+    print_line(format!("ok: {}, and no problem{scope}", counted(policies.len() as u64, "namespace", "namespaces")))
+}
+
+async fn examine(config: &Config, policies: &[Policy], offline: bool) -> Vec<Finding> {
+    let tls = config.tls.as_ref().map(|paths| Tls::load(paths).map(|_| "tls: the certificate and key fit".into()));
+    let redis = async {
+        let described = check_redis(config.redis.as_ref().filter(|_| !offline)?).await;
+        Some(described.map(|server| format!("redis: {server}")).map_err(|problem| format!("redis: {problem}")))
+    };
+    let origins = config.origins.iter().map(|(name, origin)| examine_origin(name, origin, policies, offline));
+    let (redis, origins) = tokio::join!(redis, join_all(origins));
+    tls.into_iter().chain(redis).chain(origins.concat()).collect()
+}
+
+async fn examine_origin(name: &str, config: &OriginConfig, policies: &[Policy], offline: bool) -> Vec<Finding> {
+    let policies = policies.iter().filter(|policy| policy.origin == name);
+    let origin = match Origin::new(name, config) {
+        Ok(origin) => origin,
+        Err(problem) => return vec![Err(problem)],
+    };
+    if offline {
+        let obstacle = |policy| batching_obstacle(policy, config.driver);
+        return policies.map(|policy| Ok(batching(policy, obstacle(policy)))).collect();
+    }
+    if let Err(problem) = origin.reach().await {
+        return vec![Err(format!("origin `{name}`: {problem}"))];
+    }
+    let mut findings = vec![Ok(format!("origin `{name}`: connected"))];
+    for policy in policies {
+        match origin.source(Arc::new(policy.clone()), Arc::default()).check().await {
+            Ok(obstacle) => findings.push(Ok(batching(policy, obstacle))),
+            Err(problems) => {
+                findings.extend(problems.iter().map(|it| Err(format!("namespace `{}`: {it}", policy.namespace))));
+            }
+        }
+    }
+    origin.close().await;
+    findings
+}
+
+fn batching(policy: &Policy, obstacle: Option<String>) -> String {
+    let verdict = obstacle.map_or("misses are batched".into(), |reason| format!("not batched, because {reason}"));
+    format!("namespace `{}`: {verdict}", policy.namespace)
+}

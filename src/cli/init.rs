@@ -1,0 +1,156 @@
+//! `cachegate init`.
+
+use super::output::{print, printable};
+use crate::config::{self, BreakerConfig, Driver, OriginConfig, Secret};
+use crate::key::KeyType;
+use crate::origin::{Origin, Table};
+use crate::sql::quote;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+use url::Url;
+
+const CONFIG: &str = "cachegate.yaml";
+const PASSWORD: &str = "${DATABASE_PASSWORD}";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The database: mysql://, postgres:// or sqlite:
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
+    url: String,
+    /// The table to serve by its primary key, as TABLE or SCHEMA.TABLE
+    #[arg(long)]
+    table: String,
+}
+
+pub async fn run(args: Args) -> Result<(), String> {
+    let (driver, url) = config::origin_url(&args.url, Path::new(".")).map_err(|problem| format!("--url: {problem}"))?;
+    let origin = Origin::new("main", &patient(driver, url))?;
+    let table = origin.table(&args.table).await.map_err(|problem| printable(&problem));
+    origin.close().await;
+    let table = table?;
+
+    let namespace = plain_name(&table.name);
+    let (policy_file, other_spelling) = (format!("namespaces/{namespace}.yaml"), format!("namespaces/{namespace}.yml"));
+    if let Some(file) = [CONFIG, &policy_file, &other_spelling].iter().find(|file| fs::symlink_metadata(file).is_ok()) {
+        return Err(format!("{file} already exists, so nothing was written"));
+    }
+    let url = without_password(&args.url);
+    fs::create_dir_all("namespaces").map_err(|error| format!("cannot make the folder namespaces: {error}"))?;
+    create(&policy_file, &policy_text(&table, driver))?;
+    create(CONFIG, &config_text(&url))?;
+
+    let password = if url.contains(PASSWORD) { "DATABASE_PASSWORD='the password, as in the URL' " } else { "" };
+    let key: Vec<_> = table.key.iter().map(|(column, _)| plain_name(column).to_uppercase()).collect();
+    let key = if let [column] = &key[..] { column.clone() } else { format!("'[{}]'", key.join(",")) };
+    print(format!(
+        "Wrote {CONFIG} and {policy_file}. Next:\n\n  {password}cachegate serve\n  cachegate get {namespace} {key}\n"
+    ))
+}
+
+/// A catalog can be slower than a lookup by key.
+fn patient(driver: Driver, url: Secret) -> OriginConfig {
+    let timeout = Duration::from_secs(10);
+    OriginConfig {
+        driver,
+        url,
+        max_connections: 1,
+        timeout,
+        max_queries_per_second: None,
+        replica_lag: Duration::ZERO,
+        slow_query: timeout,
+        breaker: BreakerConfig { failures: 1, probe_every: timeout },
+    }
+}
+
+/// The URL as the config must have it.
+fn without_password(text: &str) -> String {
+    let escaped = |text: &str| text.replace("${", "$${");
+    let Some(mut url) = Url::parse(text).ok().filter(|url| url.scheme() != "sqlite") else { return escaped(text) };
+    // A URL would encode the braces, so a mark that it leaves alone goes in first.
+    let mark = format!("{:x}", fastrand::u128(..));
+    if url.password().is_some() {
+        let _ = url.set_password(Some(&mark));
+    }
+    let is_password = |pair: &str| url::form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| name == "password");
+    let hide = |pair: &str| if is_password(pair) { format!("password={mark}") } else { pair.into() };
+    let query = url.query().map(|query| query.split('&').map(hide).collect::<Vec<_>>().join("&"));
+    url.set_query(query.as_deref());
+    escaped(url.as_str()).replace(&mark, PASSWORD)
+}
+
+fn config_text(url: &str) -> String {
+    format!(
+        "listen: 127.0.0.1:50051\nadmin_listen: 127.0.0.1:9464\n\n\
+         origins:\n  main:\n    url: {}\n\n\
+         # More than one replica needs Redis.\n# redis:\n#   url: redis://127.0.0.1:6379\n",
+        yaml_string(url)
+    )
+}
+
+fn policy_text(table: &Table, driver: Driver) -> String {
+    let type_name = |kind: &KeyType| format!("{kind:?}").to_lowercase();
+    let (names, key) = if let [(_, kind)] = &table.key[..] {
+        (vec!["key".into()], format!("  type: {}\n", type_name(kind)))
+    } else {
+        let names = part_names(table);
+        let parts = names.iter().zip(&table.key);
+        let parts: String =
+            parts.map(|(name, (_, kind))| format!("    - {{name: '{name}', type: {}}}\n", type_name(kind))).collect();
+        (names, format!("  parts:\n{parts}"))
+    };
+    let terms = table.key.iter().zip(names).map(|((column, _), name)| format!("{} = :{name}", quote(column, driver)));
+    let query = format!("{} WHERE {}", table.select, terms.collect::<Vec<_>>().join(" AND "));
+    format!("origin: main\nquery: {}\nkey:\n{key}ttl: 5m\n", yaml_string(&query))
+}
+
+/// The columns' own names, if each can be a parameter.
+fn part_names(table: &Table) -> Vec<String> {
+    let usable = table.key.iter().all(|(column, _)| config::is_identifier(column));
+    let name =
+        |(index, (column, _)): (usize, &(String, _))| if usable { column.clone() } else { format!("part{index}") };
+    (1..).zip(&table.key).map(name).collect()
+}
+
+/// Fit for a namespace, a file and a shell.
+fn plain_name(name: &str) -> String {
+    name.chars()
+        .take(100)
+        .map(|each| if each.is_ascii_alphanumeric() { each.to_ascii_lowercase() } else { '_' })
+        .collect()
+}
+
+fn yaml_string(text: &str) -> String {
+    // A JSON string is a YAML string, but single quotes leave SQL's double ones readable.
+    if text.contains(char::is_control) {
+        serde_json::Value::from(text).to_string()
+    } else {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+}
+
+fn create(file: &str, text: &str) -> Result<(), String> {
+    let written = File::create_new(file).and_then(|mut created| created.write_all(text.as_bytes()));
+    written.map_err(|error| format!("cannot write {file}: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_password;
+
+    #[test]
+    fn a_password_becomes_a_variable() {
+        for (url, written) in [
+            ("mysql://app:p%2Fss@word@db/shop", "mysql://app:${DATABASE_PASSWORD}@db/shop"),
+            (
+                "postgres://db/shop?user=a&password=x&b=${c}",
+                "postgres://db/shop?user=a&password=${DATABASE_PASSWORD}&b=$${c}",
+            ),
+            ("postgres://app@db/shop", "postgres://app@db/shop"),
+            ("sqlite:my shop.db", "sqlite:my shop.db"),
+        ] {
+            assert_eq!(without_password(url), written);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What `cachegate init` needs to know about a table.
+
+use super::cell::Cell;
+use super::driver::{Argument, Class, Column, Outcome, Reading, Sink};
+use super::failure::Failure;
+use super::pool::Session;
+use super::{Origin, off_thread};
+use crate::config::{Driver, suggest};
+use crate::key::KeyType;
+use crate::sql::quote;
+use std::ops::ControlFlow::Continue;
+
+pub struct Table {
+    /// As the database spells it, without its schema.
+    pub name: String,
+    /// `SELECT` of each column, `FROM` the table.
+    pub select: String,
+    /// The primary key's columns, in its order.
+    pub key: Vec<(String, KeyType)>,
+}
+
+impl Origin {
+    /// `written` may have a schema before a dot, and any letter case that leaves no doubt. The error is for a person.
+    pub async fn table(&self, written: &str) -> Result<Table, String> {
+        let (pool, written) = (self.pool.clone(), written.to_owned());
+        let found = off_thread(async move {
+            let mut slot = pool.slot().await;
+            Catalog { session: slot.connection().await?, driver: pool.config.driver }.table(&written).await
+        });
+        found.await.map_err(|failure| failure.in_full())
+    }
+}
+
+struct Catalog<'a> {
+    session: Session<'a>,
+    driver: Driver,
+}
+
+impl Catalog<'_> {
+    async fn table(&mut self, written: &str) -> Result<Table, Failure> {
+        let driver = self.driver;
+        let (schema, name) = written.split_once('.').filter(|_| driver != Driver::Sqlite).unwrap_or(("", written));
+        let name = choose(name, &self.tables(schema).await?)?;
+        let prefix = if schema.is_empty() { String::new() } else { quote(schema, driver) + "." };
+        let from = prefix + &quote(&name, driver);
+        let columns = self.session.describe(&format!("SELECT * FROM {from}")).await?.columns;
+
+        let mut key = Vec::new();
+        for key_column in self.primary_key(schema, &name, &from).await? {
+            if let Some(column) = columns.iter().find(|column| column.name == key_column) {
+                key.push((key_column, self.key_type(column, &from).await?));
+            }
+        }
+        if key.is_empty() {
+            return Err(Failure::rejected(format!(
+                "`{name}` has no primary key, so its policy must be written by hand"
+            )));
+        }
+        // Named one by one, so that a column added later is not served unasked.
+        let selected = columns.iter().map(|column| match (quote(&column.name, driver), column.reading) {
+            (name, Reading::Through(function)) => format!("{function}({name}) AS {name}"),
+            (name, _) => name,
+        });
+        Ok(Table { name, select: format!("SELECT {} FROM {from}", selected.collect::<Vec<_>>().join(", ")), key })
+    }
+
+    async fn tables(&mut self, schema: &str) -> Result<Vec<String>, Failure> {
+        let sql = match self.driver {
+            Driver::MySql => {
+                "SELECT table_name FROM information_schema.tables
+                 WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) ORDER BY 1"
+            }
+            Driver::Postgres => {
+                "SELECT relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+                 WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
+                 AND CASE $1 WHEN '' THEN nspname = ANY (current_schemas(false)) ELSE nspname = $1 END ORDER BY 1"
+            }
+            Driver::Sqlite => "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND ? = '' ORDER BY 1",
+        };
+        self.texts(sql, &[schema]).await
+    }
+
+    async fn primary_key(&mut self, schema: &str, name: &str, quoted: &str) -> Result<Vec<String>, Failure> {
+        let (sql, arguments): (_, &[_]) = match self.driver {
+            Driver::MySql => (
+                "SELECT column_name FROM information_schema.key_column_usage
+                 WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ?
+                 AND constraint_name = 'PRIMARY' ORDER BY ordinal_position",
+                &[schema, name],
+            ),
+            Driver::Postgres => (
+                "SELECT attname FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+                 WHERE conrelid = $1::regclass AND contype = 'p' ORDER BY array_position(conkey, attnum)",
+                &[quoted],
+            ),
+            Driver::Sqlite => ("SELECT name FROM pragma_table_info(?) WHERE pk > 0 ORDER BY pk", &[name]),
+        };
+        self.texts(sql, arguments).await
+    }
+
+    async fn key_type(&mut self, column: &Column, from: &str) -> Result<KeyType, Failure> {
+        Ok(match column.kind.class {
+            Class::Integer | Class::Decimal | Class::OtherNumber => KeyType::Int,
+            Class::Uuid => KeyType::Uuid,
+            // As a rule, MySQL's BINARY(16).
+            Class::Binary if column.kind.name == "BINARY" => KeyType::Uuid,
+            Class::Text | Class::Binary | Class::Other => KeyType::String,
+            Class::Any => {
+                let sample = format!("SELECT typeof({}) FROM {from} LIMIT 1", quote(&column.name, self.driver));
+                if self.texts(&sample, &[]).await? == ["integer"] { KeyType::Int } else { KeyType::String }
+            }
+        })
+    }
+
+    async fn texts(&mut self, sql: &str, arguments: &[&str]) -> Result<Vec<String>, Failure> {
+        let arguments: Vec<_> = arguments.iter().map(|text| Argument::Text((*text).into())).collect();
+        let mut texts = Texts(Vec::new());
+        self.session.run(&sql.into(), &arguments, &mut texts).await.map(|_| texts.0)
+    }
+}
+
+fn choose(written: &str, tables: &[String]) -> Result<String, Failure> {
+    let tables: Vec<_> = tables.iter().map(String::as_str).collect();
+    let alike: Vec<_> = tables.iter().copied().filter(|name| name.to_lowercase() == written.to_lowercase()).collect();
+    match alike[..] {
+        _ if alike.contains(&written) => Ok(written.into()),
+        [name] => Ok(name.into()),
+        [] => Err(Failure::rejected(format!("the database has no table `{written}`; {}", suggest(written, &tables)))),
+        _ => Err(Failure::rejected(format!("`{written}` could be `{}`", alike.join("` or `")))),
+    }
+}
+
+struct Texts(Vec<String>);
+
+impl Sink for Texts {
+    fn columns(&mut self, _: &[&str]) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn row(&mut self, cells: &[Cell]) -> Outcome {
+        let [Cell::Text(text)] = cells else { return Err(Failure::rejected("the catalog has a name that is no text")) };
+        self.0.push(text.to_string());
+        Ok(Continue(()))
+    }
+}
