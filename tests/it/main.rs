@@ -13,7 +13,6 @@ mod origin;
 mod history;
 mod hot_and_big_keys;
 mod invalidation;
-mod origin;
 mod redis_outage;
 mod stampede;
 mod topologies;

@@ -60,7 +60,7 @@ async fn standalone_with_a_password() {
 
     let wrong = shop.replica_with(&config.replace("s3cret", "gu3ss"), "").await;
     assert_eq!(read(&wrong, 7).await, fresh("new", Tier::Origin));
-    assert!(wrong.log().contains("authentication failed") && !wrong.log().contains("gu3ss"), "{}", wrong.log());
+    assert!(wrong.log().contains("WRONGPASS") && !wrong.log().contains("gu3ss"), "{}", wrong.log());
 }
 
 #[tokio::test]
