@@ -7,7 +7,8 @@ PATH=$tools/python/bin:$PWD/node_modules/.bin:$PATH:$tools/conda/bin
 
 debian_packages=(
     shellcheck prometheus chromium fonts-dejavu-core redis-server openssl
-    protobuf-compiler golang-go golang-google-grpc-dev golang-google-protobuf-dev protoc-gen-go protoc-gen-go-grpc
+    protobuf-compiler golang-go golang-google-grpc-dev protoc-gen-go-1-3
+    golang-github-golang-groupcache-dev golang-github-gomodule-redigo-dev golang-github-go-sql-driver-mysql-dev
     default-jdk-headless checkstyle libgrpc-java protobuf-compiler-grpc-java-plugin libprotobuf-java
     libgoogle-gson-java libguava-java libnetty-java libperfmark-java
     libgeronimo-annotation-1.3-spec-java

@@ -20,7 +20,7 @@ from cachegate.v1 import cache_pb2, cache_pb2_grpc
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ["CACHEGATE_BINARY"]).resolve()
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 90
 TOKEN = "admin-token-for-these-tests"
 PRODUCT = {"origin": "shop", "query": "SELECT id, name, price FROM product WHERE id = :key", "key": {"type": "int"}}
 

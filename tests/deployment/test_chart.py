@@ -30,6 +30,7 @@ REDIS = "config.redis.url=redis://redis"
         ("namespaces.product.origin=shop,namespaces.product.query=SELECT 1", "not in config.origins"),
         ("namespaces.product.origin=shop", "query"),
         ("replicas=2", "replicas"),
+        ("namespaces.product.origin=shop,namespaces.product.query=SELECT 1,namespaces.product.tll=1m", "tll"),
         ("config.listen=127.0.0.1:1", "listen"),
         ("tracing.sampleRatio=1.5", "sampleRatio"),
         ("config.origins.shop.url=mysql://app:hunter2@db/shop", "config.origins.shop.url holds a password"),
@@ -76,6 +77,18 @@ def test_no_network_rule_admits_everybody() -> None:
 def test_the_chart_names_the_crates_version() -> None:
     crate = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == crate["version"]
+
+
+def test_the_values_schema_knows_the_gateways_fields() -> None:
+    values = json.loads((CHART / "values.schema.json").read_text())["properties"]
+    ours, theirs = values["config"]["properties"], json.loads(run(BINARY, "schema", "config"))["properties"]
+    assert theirs.keys() - ours.keys() == {"listen", "admin_listen", "namespaces_dir", "tls"}
+
+    sections = [(ours[name], theirs[name]) for name in ("redis", "l1", "refresh", "connections", "shutdown")]
+    sections.append((ours["origins"]["additionalProperties"], theirs["origins"]["additionalProperties"]))
+    sections.append((values["namespaces"]["additionalProperties"], json.loads(run(BINARY, "schema", "policy"))))
+    for in_chart, in_gateway in sections:
+        assert set(in_chart["propertyNames"]["enum"]) == in_gateway["properties"].keys()
 
 
 def helm_test(objects: Objects, root: Path) -> str:

@@ -64,7 +64,7 @@ def test_shows_markup_as_text_and_hides_keys_by_default(page: Page, tmp_path: Pa
         load_until_shown(server, "shown", [MARKUP] * 10, page.locator("#hot-keys").get_by_text(MARKUP, exact=True))
         expect(page.locator("#big-keys")).to_contain_text(MARKUP)
 
-        (tmp_path / "namespaces/product.yaml").write_text("<img src=x>: 1")
+        (tmp_path / "namespaces/<img src=x>.yaml").write_text("origin: shop")
         expect(page.locator("#problems")).to_contain_text("<img src=x>")
         assert page.locator("main script, main img").count() == 0
         assert page.title() == "cachegate status"

@@ -71,7 +71,7 @@ async fn metrics_count_what_happened_and_show_no_key() {
         r#"cachegate_refreshes_total{namespace="product",runner="caller"} 0"#,
         r#"cachegate_get_errors_total{namespace="product",reason="INVALID_KEY"} 1"#,
         r#"cachegate_get_duration_seconds_count{namespace="product"} 4"#,
-        r#"cachegate_get_duration_seconds_bucket{le="+Inf",namespace="product"} 4"#,
+        r#"cachegate_get_duration_seconds_bucket{namespace="product",le="+Inf"} 4"#,
         r#"cachegate_invalidations_total{namespace="product",outcome="acknowledged"} 1"#,
         r#"cachegate_origin_breaker_open{origin="shop"} 0"#,
         "cachegate_policy_problems 0",

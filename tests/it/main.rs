@@ -7,6 +7,7 @@ mod support;
 mod bloom;
 mod expiry;
 mod check_and_init;
+mod admin;
 mod fixtures;
 mod generated;
 mod origin;
