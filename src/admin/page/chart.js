@@ -16,7 +16,10 @@ function axisTop(highest) {
   return magnitude * ([1, 1.2, 2, 4, 6, 8].find((step) => step * magnitude >= highest) ?? 10);
 }
 
-/** The stretches in which a series has values, so that a gap is drawn as one. @param {Point[]} points @param {Series} series */
+/**
+ * The stretches in which a series has values, so that a gap is drawn as one.
+ * @param {Point[]} points @param {Series} series
+ */
 function stretches(points, { field }) {
   /** @type {Point[][]} */
   const found = [[]];
@@ -56,7 +59,7 @@ function drawChart({ id, series, format, lowestTop }, points) {
     }),
   );
   const latest = points[points.length - 1].rates;
-  const legend = series.map(({ field, name, color }) =>
+  const legend = drawn.map(({ field, name, color }) =>
     element("span", "", element("i", color), name, element("b", "", format(latest[field]))),
   );
   const size = { width, height: y(0) + PLOT.below, "aria-hidden": "true" };

@@ -1,6 +1,6 @@
 // A snapshot and its timeline, as the page's sections.
 
-const LISTED_KEYS = 10;
+const LISTED_KEYS = 6;
 
 /** @type {Chart[]} */
 const CHARTS = [
@@ -43,7 +43,10 @@ function badge(tone, text) {
   return element("span", `badge ${tone}`, text);
 }
 
-/** Leaves an unchanged section alone, so that text selected in it stays selected. @param {string} id @param {...Content} children */
+/**
+ * Leaves an unchanged section alone, so that text selected in it stays selected.
+ * @param {string} id @param {...Content} children
+ */
 function show(id, ...children) {
   const next = byId(id).cloneNode();
   /** @type {HTMLElement} */ (next).append(...children);
@@ -119,7 +122,8 @@ function showOrigins({ origins }) {
 
 /** @param {Status} status */
 function showReplicas({ redis, replica_id }) {
-  const rows = (redis?.leased ? redis.replicas : []).map(({ id, behind, lease_left_ms }) => [
+  const replicas = redis?.leased ? redis.replicas.toSorted((a, b) => a.id.localeCompare(b.id)) : [];
+  const rows = replicas.map(({ id, behind, lease_left_ms }) => [
     element("span", "", element("code", "", id), element("span", "muted", id === replica_id ? " this one" : "")),
     count(behind),
     lease_left_ms > 0 ? badge("good", "held") : badge("bad", "lapsed"),
@@ -150,7 +154,7 @@ function showStatus(status, timeline) {
   show("scope", new Option("All namespaces", ALL), ...names.map((name) => new Option(name, name)));
   if (select.value !== scope) select.value = scope;
 
-  show("identity", `${status.version} · replica ${status.replica_id} · up ${duration(status.uptime_ms / 1000)}`);
+  show("identity", `${status.version} · ${status.replica_id} · up ${duration(status.uptime_ms / 1000)}`);
   showProblems(status);
   showTiles(status, timeline.latest(scope));
   for (const chart of CHARTS) drawChart(chart, timeline.points(scope));
@@ -162,6 +166,8 @@ function showStatus(status, timeline) {
     hot_keys.map(({ key, gets_per_second }) => ({ namespace: name, key, value: gets_per_second })),
   );
   showKeys("hot-keys", "Gets/s", count, hot);
-  const big = chosen.flatMap(({ name, big_keys }) => big_keys.map((it) => ({ namespace: name, key: it.key, value: it.bytes })));
+  const big = chosen.flatMap(({ name, big_keys }) =>
+    big_keys.map(({ key, bytes }) => ({ namespace: name, key, value: bytes })),
+  );
   showKeys("big-keys", "Size", bytes, big);
 }
