@@ -20,8 +20,8 @@ spec:
     {{- else }}
     type: Recreate
     {{- end }}
-  {{- /* Gives clients time to find a new pod in DNS before the next old one stops. */}}
-  minReadySeconds: 10
+  {{- /* A new pod must be in DNS before an old one stops, and CoreDNS commonly caches for 30 s. */}}
+  minReadySeconds: 30
   selector:
     matchLabels: {{- include "cachegate.selectorLabels" . | nindent 6 }}
   template:
