@@ -4,16 +4,16 @@
 #[macro_use]
 mod support;
 
-mod bloom;
-mod expiry;
-mod check_and_init;
 mod admin;
+mod bloom;
+mod check_and_init;
+mod expiry;
 mod fixtures;
 mod generated;
-mod origin;
 mod history;
 mod hot_and_big_keys;
 mod invalidation;
+mod origin;
 mod redis_outage;
 mod stampede;
 mod topologies;
