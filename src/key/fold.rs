@@ -80,17 +80,46 @@ fn push_folded(folded: &mut CompactString, letter: char) {
         's' if folded.ends_with('s') => {}
         '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{ad}' | '\u{640}' | '\u{feff}' => {}
         '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' => {}
+        '\u{600}'..='\u{605}' | '\u{61c}' | '\u{6dd}' | '\u{70f}' | '\u{180e}' | '\u{fff9}'..='\u{fffb}' => {}
+        ' '..='~' => folded.push(letter),
+        // `ŀ` decomposes to `l·`, and equals `l`.
+        '·' => {}
         'æ' => folded.push_str("ae"),
         'œ' => folded.push_str("oe"),
-        'ø' => folded.push('o'),
-        'đ' | 'ð' => folded.push('d'),
-        'ħ' => folded.push('h'),
-        'ł' => folded.push('l'),
-        // Katakana equals hiragana, and a small kana its large form.
-        'ァ'..='ヶ' => push_folded(folded, char::from_u32(letter as u32 - 0x60).unwrap_or(letter)),
-        'ぁ' | 'ぃ' | 'ぅ' | 'ぇ' | 'ぉ' | 'っ' | 'ゃ' | 'ゅ' | 'ょ' | 'ゎ' => {
-            folded.push(char::from_u32(letter as u32 + 1).unwrap_or(letter));
-        }
-        _ => folded.push(letter),
+        'װ' => folded.push_str("וו"),
+        'ױ' => folded.push_str("וי"),
+        'ײ' => folded.push_str("יי"),
+        // Katakana equals hiragana, and Georgian's church letters its everyday ones.
+        'ァ'..='ヶ' => push_folded(folded, shifted(letter, 'ァ', 'ぁ')),
+        'ⴀ'..='ⴥ' => folded.push(shifted(letter, 'ⴀ', 'ა')),
+        _ => folded.push(ascii_digit(letter).or_else(|| base_letter(letter)).unwrap_or(letter)),
     }
+}
+
+fn shifted(letter: char, from: char, to: char) -> char {
+    char::from_u32(letter as u32 - from as u32 + to as u32).unwrap_or(letter)
+}
+
+fn ascii_digit(letter: char) -> Option<char> {
+    // The zero of each script in the basic plane.
+    const ZEROS: [u32; 35] = [
+        0x660, 0x6f0, 0x7c0, 0x966, 0x9e6, 0xa66, 0xae6, 0xb66, 0xbe6, 0xc66, 0xce6, 0xd66, 0xde6, 0xe50, 0xed0, 0xf20,
+        0x1040, 0x1090, 0x17e0, 0x1810, 0x1946, 0x19d0, 0x1a80, 0x1a90, 0x1b50, 0x1bb0, 0x1c40, 0x1c50, 0xa620, 0xa8d0,
+        0xa900, 0xa9d0, 0xa9f0, 0xaa50, 0xabf0,
+    ];
+    let value = |zero: &u32| char::from_digit((letter as u32).checked_sub(*zero)?, 10);
+    letter.is_numeric().then(|| ZEROS.iter().find_map(value))?
+}
+
+fn base_letter(letter: char) -> Option<char> {
+    // Latin with a stroke, Ukrainian, Hebrew's and Malayalam's final forms, and small kana.
+    const VARIANTS: [(&str, &str); 5] = [
+        ("øđðħł〇", "oddhl0"),
+        ("ґ", "г"),
+        ("ךםןףץ", "כמנפצ"),
+        ("ൺൻർൽൾൿ", "ണനരലളക"),
+        ("ぁぃぅぇぉっゃゅょゎゕゖ", "あいうえおつやゆよわかけ"),
+    ];
+    let mut pairs = VARIANTS.iter().flat_map(|(variants, bases)| variants.chars().zip(bases.chars()));
+    pairs.find_map(|(variant, base)| (variant == letter).then_some(base))
 }
