@@ -37,6 +37,7 @@ pub struct Answers<'a> {
     /// In the order of the keys.
     pub answers: Vec<Answer>,
     pub bytes: usize,
+    pub largest_row: usize,
     waste: usize,
 }
 
@@ -47,7 +48,16 @@ impl<'a> Answers<'a> {
             _ => None,
         });
         let answers = keys.iter().map(|_| Answer::NoRow).collect();
-        Self { policy, label, positions: by_value.collect(), prefixes: Vec::new(), answers, bytes: 0, waste: 0 }
+        Self {
+            policy,
+            label,
+            positions: by_value.collect(),
+            prefixes: Vec::new(),
+            answers,
+            bytes: 0,
+            largest_row: 0,
+            waste: 0,
+        }
     }
 
     fn position(&self, cells: &[Cell]) -> Option<usize> {
@@ -99,6 +109,7 @@ impl Sink for Answers<'_> {
         let position = self.position(cells).ok_or_else(|| Failure::rejected("a batch's row is of none of its keys"))?;
         let cells = cells.get(..self.prefixes.len()).unwrap_or(cells);
         let least_size = cells.iter().map(Cell::least_size).sum();
+        self.largest_row = self.largest_row.max(least_size);
         let earlier = std::mem::take(&mut self.answers[position]);
         if earlier.is_final() {
             self.waste += least_size + WASTE_PER_ROW;

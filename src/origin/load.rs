@@ -22,6 +22,9 @@ use tokio::sync::mpsc::UnboundedSender;
 /// The key's column may change its type without any query failing.
 const PLAN_LIFE: Duration = Duration::from_secs(60);
 
+/// A connection keeps a buffer as large as the largest row that it has read.
+const MOST_BUFFER_KEPT: usize = 2 << 20;
+
 struct Wanted {
     key: KeyValues,
     /// Which call, and which of its keys.
@@ -155,6 +158,9 @@ impl<'a> Load<'a> {
         let outcome = session.run(&statement.text, &plan.arguments(statement, &keys), &mut answers).await;
         self.note_if_slow(keys.len());
         let complete = outcome?.is_continue();
+        if complete && answers.largest_row > MOST_BUFFER_KEPT {
+            self.slot.retire().await;
+        }
 
         let found = answers.answers.iter().filter(|answer| !matches!(answer, Answer::NoRow)).count();
         if let Some(typical_size) = answers.bytes.checked_div(found) {

@@ -1,7 +1,7 @@
 //! Finds `column = :part` in a query.
 
 use super::{Query, Statement};
-use sqlparser::ast::{self, BinaryOperator, Expr, Ident, Select, Value, Visit, Visitor};
+use sqlparser::ast::{self, BinaryOperator, Expr, Ident, Select, Value, Visit, Visitor, visit_expressions};
 use std::ops::ControlFlow;
 
 pub(super) struct Comparison<'a> {
@@ -71,9 +71,15 @@ impl Visitor for ProbeFinder<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
-        let Some(condition) = &select.selection else { return ControlFlow::Continue(()) };
+        // The first expression of a join is its whole ON condition.
+        let joins = select.from.iter().flat_map(|table| &table.joins);
+        let on = joins.filter_map(|join| {
+            visit_expressions(&join.join_operator, |on| ControlFlow::Break(on.clone())).break_value()
+        });
+        let conditions: Vec<_> = on.chain(select.selection.clone()).collect();
         let (query, with, from) = (self.query, self.with.concat(), join(&select.from, ", "));
-        for Comparison { part, column } in query.comparisons(condition, &[BinaryOperator::And, BinaryOperator::Or]) {
+        let joiners = [BinaryOperator::And, BinaryOperator::Or];
+        for Comparison { part, column } in conditions.iter().flat_map(|terms| query.comparisons(terms, &joiners)) {
             let column = join(column, ".");
             let text = format!("{with} SELECT {column} FROM {from}");
             if let Ok(probe) = Query::with_parts(&text, query.driver, query.part_names.clone()) {

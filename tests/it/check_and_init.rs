@@ -67,8 +67,7 @@ async fn init_writes_files_that_serve_the_table(database: Database) {
     let (url, user) = match database.driver {
         Driver::MySql => (
             database.url().replace("root@", "app:hunter%2F2@"),
-            "CREATE USER app@'%' IDENTIFIED BY 'hunter/2'; GRANT SELECT ON shop.* TO app@'%';
-             /*M! DELETE FROM mysql.global_priv WHERE user = '' */; FLUSH PRIVILEGES",
+            "CREATE USER app@'%' IDENTIFIED BY 'hunter/2'; GRANT SELECT ON shop.* TO app@'%'",
         ),
         Driver::Postgres => (
             database.url().replace("postgres@", "app:hunter%2F2@"),

@@ -1,12 +1,13 @@
-//! Origins on their own, against real databases.
+//! Origins against real databases: on their own, and in `outages` behind a whole gateway.
 
 mod batching;
 mod guards;
+mod outages;
 mod queries;
 mod values;
 
 use crate::support::database::Database;
-use cachegate::config::OriginConfig;
+use cachegate::config::{Driver, OriginConfig};
 use cachegate::entry::Value;
 use cachegate::error::Error;
 use cachegate::key::{KeyPart, KeyRules, KeyType};
@@ -41,6 +42,24 @@ fn many(policy: Policy) -> Policy {
 fn composite(query: &str) -> Policy {
     let parts = vec![KeyPart::new("n", KeyType::Int), KeyPart::new("s", KeyType::String)];
     Policy::new("things", "shop", query, KeyRules { parts, composite: true, visible: false })
+}
+
+/// Its rows are `{"t":"SECONDS"}`: when the query began, by the database's clock.
+fn timed_query(driver: Driver) -> String {
+    let clock = match driver {
+        Driver::MySql => "UNIX_TIMESTAMP(NOW(6))",
+        _ => "date_part('epoch', now())::text",
+    };
+    format!("SELECT {clock} AS t FROM product WHERE id = :key")
+}
+
+/// Takes rows of `timed_query`, and returns how many queries they came from.
+fn assert_rate_at_most(per_second: usize, rows: impl IntoIterator<Item = String>) -> usize {
+    let mut times: Vec<f64> = rows.into_iter().map(|row| row.split('"').nth(3).unwrap().parse().unwrap()).collect();
+    times.sort_by(f64::total_cmp);
+    times.dedup();
+    assert!(times.windows(per_second + 1).all(|window| window[per_second] - window[0] >= 1.0), "{times:?}");
+    times.len()
 }
 
 fn origin(config: &OriginConfig) -> Arc<Origin> {

@@ -20,9 +20,12 @@ pub async fn connect(options: &MySqlConnectOptions, timeout: Duration) -> Result
         true => format!("max_statement_time = {}", millis as f64 / 1000.0),
         false => format!("max_execution_time = {millis}"),
     };
-    // Without autocommit, which a server may have off, the session would read one snapshot for ever.
+    // Servers may have other defaults: without autocommit a session reads one snapshot for ever, and a limit on
+    // rows would make keys look absent.
     let session = format!(
-        "SET SESSION TRANSACTION READ ONLY; SET SESSION autocommit = 1, {limit}, lock_wait_timeout = {}",
+        "SET SESSION TRANSACTION READ ONLY; \
+         SET SESSION autocommit = 1, sql_select_limit = {}, {limit}, lock_wait_timeout = {}",
+        u64::MAX,
         millis.div_ceil(1000)
     );
     connection.execute(AssertSqlSafe(session)).await?;

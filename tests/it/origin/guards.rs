@@ -1,6 +1,6 @@
 //! Each replica's load on an origin is bounded, and only an origin that is down opens its breaker.
 
-use super::{Namespace, PRODUCT, answer, origin, policy, product};
+use super::{Namespace, PRODUCT, assert_rate_at_most, origin, policy, product, timed_query};
 use crate::support::database::Database;
 use crate::support::process::eventually;
 use crate::support::proxy::Proxy;
@@ -17,7 +17,6 @@ on_each_server!(
     the_rate_limit_holds_in_every_second,
     a_slow_namespace_leaves_connections_for_another,
     the_wait_for_a_connection_is_bounded,
-    an_outage_opens_the_breaker_and_its_end_closes_it,
     dead_connections_are_replaced,
 );
 
@@ -44,19 +43,10 @@ async fn the_rate_limit_holds_in_every_second(database: Database) {
     const LIMIT: usize = 10;
     database.create_products(100).await;
     let origin = origin(&OriginConfig { max_queries_per_second: Some(LIMIT as u32), ..database.origin_config() });
-    let clock = match database.driver {
-        Driver::MySql => "UNIX_TIMESTAMP(NOW(6))",
-        _ => "extract(epoch FROM statement_timestamp())",
-    };
-    let timed = || {
-        Namespace::on(&origin, Policy { query: PRODUCT.replace("id, name", &format!("{clock} AS t")), ..unbatched() })
-    };
+    let timed = || Namespace::on(&origin, Policy { query: timed_query(database.driver), ..unbatched() });
     let (first, second) = (timed(), timed());
     let answers = join_all([first.fetch(1..=15), second.fetch(1..=15)]).await.concat();
-    let mut times: Vec<f64> =
-        answers.into_iter().map(|row| row.unwrap().split('"').nth(3).unwrap().parse().unwrap()).collect();
-    times.sort_by(f64::total_cmp);
-    assert!(times.windows(LIMIT + 1).all(|window| window[LIMIT] - window[0] >= 1.0), "{times:?}");
+    assert!(assert_rate_at_most(LIMIT, answers.into_iter().map(Result::unwrap)) > 2 * LIMIT);
 
     // Scans and the retries of a failing batch need tokens too.
     let failing = Namespace::on(&origin, policy(&format!("{PRODUCT} AND id + 9223372036854775807 > 0"), KeyType::Int));
@@ -130,35 +120,6 @@ async fn slow_and_broken_queries_do_not_open_the_breaker(database: Database) {
     }
     assert!(!origin.status().breaker_open);
     assert_eq!(Namespace::on(&origin, unbatched()).get(1).await, product(1));
-}
-
-async fn an_outage_opens_the_breaker_and_its_end_closes_it(mut database: Database) {
-    let (proxy, config) = behind_proxy(&database).await;
-    let origin = origin(&OriginConfig { timeout: SHORT, ..config });
-    let things = Namespace::on(&origin, unbatched());
-    for outage in ["stopped", "frozen", "blackholed"] {
-        eventually("it serves", async || things.get(1).await == product(1)).await;
-        match outage {
-            "stopped" => database.stop(),
-            "frozen" => database.freeze(),
-            _ => proxy.blackhole(),
-        }
-        eventually("the breaker opens", async || {
-            let answers = things.fetch(1..=8).await;
-            assert!(answers.iter().all(|answer| answer.as_ref().is_err_and(|error| error.is_origin_unavailable())));
-            origin.status().breaker_open
-        })
-        .await;
-        let refused = futures_util::FutureExt::now_or_never(things.fetch([1]));
-        assert_eq!(refused, Some(vec![Err(Error::BreakerOpen)]), "{outage}");
-        match outage {
-            "stopped" => database.restart().await,
-            "frozen" => database.thaw(),
-            _ => proxy.heal(),
-        }
-        eventually("the breaker closes with no call's help", async || !origin.status().breaker_open).await;
-    }
-    assert_eq!(things.get(1000).await, answer("absent"));
 }
 
 async fn dead_connections_are_replaced(database: Database) {

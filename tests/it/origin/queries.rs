@@ -1,11 +1,12 @@
 //! Keys, result shapes, altered tables, read-only sessions and key scans.
 
-use super::{Namespace, PRODUCT, answer, composite, many, policy, product};
+use super::{Namespace, PRODUCT, answer, composite, many, origin, policy, product};
 use crate::support::database::Database;
-use cachegate::config::Driver;
+use cachegate::config::{Driver, OriginConfig, Secret};
 use cachegate::error::Error;
 use cachegate::key::{KeyRules, KeyType};
 use cachegate::policy::Policy;
+use sqlx::{Connection, Executor, PgConnection, Row};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -117,6 +118,7 @@ async fn a_key_type_that_the_column_contradicts_is_an_error(database: Database) 
         (PRODUCT, KeyType::String, "7abc", "type: int"),
         (PRODUCT, KeyType::Uuid, UUID, "type: int"),
         ("SELECT COUNT(*) FROM product p WHERE p.id = :key OR p.id = 1", KeyType::String, "7abc", "type: int"),
+        ("SELECT b.name FROM product a JOIN product b ON b.id = :key", KeyType::String, "7abc", "type: int"),
         ("SELECT id FROM product WHERE name = :key LIMIT 1", KeyType::Int, "0", "type: string"),
     ] {
         let things = Namespace::new(&database, policy(query, key));
@@ -195,4 +197,25 @@ async fn postgres_parameters_take_the_type_that_the_query_needs() {
     }
     let problems = Namespace::new(&database, policy("SELECT int4multirange(), :key", KeyType::Int)).problems().await;
     assert!(problems.contains("multirange; cast it"), "{problems}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn behind_a_pooler_the_limits_hold_and_reach_no_other_client() {
+    const SETTINGS: &str =
+        "concat(current_setting('transaction_read_only'), ' ', current_setting('statement_timeout'))";
+    let database = Database::start(Driver::Postgres).await;
+    database.create_products(2).await;
+    for setting in ["", "ignore_startup_parameters = options"] {
+        let (_pooler, url) = database.pooler(setting).await;
+        let origin = origin(&OriginConfig { url: Secret::new(&url), ..database.origin_config() });
+        let query = format!("SELECT {SETTINGS} AS s, 1 / (id - 2) AS q FROM product WHERE id = :key");
+        let answers = Namespace::on(&origin, policy(&query, KeyType::Int)).fetch([1, 2]).await;
+        assert_eq!(answers, [answer(r#"{"s":"on 20s","q":-1}"#), Err(Error::QueryRejected)]);
+
+        let options = url.parse::<sqlx::postgres::PgConnectOptions>().unwrap().extra_float_digits(None);
+        let mut other = PgConnection::connect_with(&options).await.unwrap();
+        let seen = other.fetch_one(sqlx::AssertSqlSafe(format!("SELECT {SETTINGS}"))).await.unwrap();
+        assert_eq!(seen.get::<&str, _>(0), "off 0");
+    }
 }

@@ -1,6 +1,6 @@
 //! The table of SQL types and their JSON in docs/origins.md.
 
-use super::{Namespace, policy};
+use super::{Namespace, answer, policy};
 use crate::support::database::Database;
 use cachegate::config::Driver;
 use cachegate::key::KeyType;
@@ -144,4 +144,10 @@ async fn mysql_keeps_its_own_meanings() {
     let json = if database.rows("SELECT VERSION()").await[0][0].contains("MariaDB") { r#""[1]""# } else { "[1]" };
     let row = things("SELECT j, 0 || 1 AS either, NULL AS nothing FROM t WHERE id = :key").get(1).await;
     assert_eq!(row.unwrap(), format!(r#"{{"j":{json},"either":1,"nothing":null}}"#));
+
+    database.execute("SET GLOBAL autocommit = 0, sql_select_limit = 1").await;
+    let ids = things("SELECT id FROM t WHERE id = :key");
+    assert_eq!(ids.get(2).await.unwrap(), "absent");
+    database.execute("INSERT INTO t (id) VALUES (2); COMMIT").await;
+    assert_eq!(ids.fetch([1, 2]).await, [answer(r#"{"id":1}"#), answer(r#"{"id":2}"#)]);
 }

@@ -91,6 +91,14 @@ impl Database {
         url(self.driver, port, &self.folder)
     }
 
+    /// Starts PgBouncer before this PostgreSQL, with one more line of settings, and returns its URL too.
+    pub async fn pooler(&self, setting: &str) -> (Process, String) {
+        let port = free_port();
+        let mut process = server::spawn_pooler(self.folder.path(), port, self.port, setting);
+        process.listening(port).await;
+        (process, self.url_through(port))
+    }
+
     /// The defaults, but with a timeout that a busy machine does not reach.
     pub fn origin_config(&self) -> OriginConfig {
         OriginConfig {

@@ -71,11 +71,28 @@ fn mysql(program: PathBuf, folder: &Path) -> Command {
     command
 }
 
+/// PgBouncer in transaction mode, with one connection that all its clients share.
+pub fn spawn_pooler(folder: &Path, port: u16, server_port: u16, setting: &str) -> Process {
+    let config = format!(
+        "[databases]\n* = host=127.0.0.1 port={server_port} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n\
+         default_pool_size = 1\n{setting}\n"
+    );
+    std::fs::write(folder.join("pgbouncer.ini"), config).unwrap();
+    Process::spawn("PgBouncer", unprivileged("pgbouncer", folder).arg("pgbouncer.ini"))
+}
+
 fn postgres(program: &str, folder: &Path) -> Command {
+    let mut command = unprivileged(program, folder);
+    command.arg("-D").arg(folder.join("data"));
+    command
+}
+
+/// For a program that refuses to run as root.
+fn unprivileged(program: &str, folder: &Path) -> Command {
     let mut command = Command::new(find(program));
-    command.current_dir(folder).arg("-D").arg(folder.join("data"));
+    command.current_dir(folder);
     if is_root() {
-        // PostgreSQL refuses to run as root.
         command.uid(NOBODY).gid(NOBODY);
     }
     command
