@@ -14,7 +14,6 @@ mod history;
 mod hot_and_big_keys;
 mod invalidation;
 mod origin;
-mod origin;
 mod redis_outage;
 mod stampede;
 mod topologies;
