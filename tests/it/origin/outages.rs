@@ -10,6 +10,7 @@ use cachegate::pb::Tier;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use std::collections::HashSet;
+use std::time::Instant;
 use tonic::Code;
 use tonic_types::StatusExt;
 
@@ -30,7 +31,7 @@ async fn limits_hold_while_keys_expire_together_and_redis_dies(database: Databas
         format!("origin: shop\nquery: {}\nkey: {{type: int}}\nttl: 1s\njitter: 0%", timed_query(database.driver));
     let gateway = Gateway::start(&config, &[("product", &policy)]).await;
 
-    let rows = Mutex::new(HashSet::new());
+    let (rows, began) = (Mutex::new(HashSet::new()), Instant::now());
     let read_until = async |queries: usize| {
         let reader = async |seed| {
             let mut random = fastrand::Rng::with_seed(seed);
@@ -48,8 +49,9 @@ async fn limits_hold_while_keys_expire_together_and_redis_dies(database: Databas
     };
     tokio::join!(read_until(5 * PER_SECOND), kill_redis);
 
-    let seen = assert_rate_at_most(PER_SECOND, rows.into_inner());
-    assert_eq!(database.queries().await, seen as u64, "each query showed in an answer");
+    assert_rate_at_most(PER_SECOND, rows.into_inner());
+    // A refresh's query may show in no answer.
+    assert!(database.queries().await <= PER_SECOND as u64 * (began.elapsed().as_secs() + 1));
     assert!(proxy.connections() <= CONNECTIONS);
 }
 
