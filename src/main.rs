@@ -19,6 +19,8 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: cachegate::cli::Cli) -> Result<(), String> {
+    // The usual soft limit of 1,024 is far below `connections.max`. If it cannot be raised, fewer connections fit.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     // This follows CPU affinity and a container's quota. On one CPU, handing work between threads only costs.
     let one_cpu = std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1);
     let mut builder = if one_cpu { Builder::new_current_thread() } else { Builder::new_multi_thread() };

@@ -23,12 +23,7 @@ pub struct Unlinked {
 
 pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &mut Problems) -> Option<Unlinked> {
     let root = Checked::parse(bytes, fields::POLICY, None, problems)?;
-    let origin: String = root.get("origin");
-    // With no origins at all, the config is at fault.
-    if root.at("origin").is_valid() && !origins.is_empty() && !origins.contains_key(&origin) {
-        let advice = suggest(&origin, &origins.keys().map(String::as_str).collect::<Vec<_>>());
-        problems.add(&root.at("origin").place, format!("the config has no origin `{origin}`; {advice}"));
-    }
+    let origin = origin_name(root.at("origin"), origins, problems).unwrap_or_default();
     let key = key_rules(root.at("key"), problems);
     if root.at("bloom").given && key.as_ref().is_some_and(|key| key.parts.is_empty()) {
         problems.add(&root.at("bloom").place, "needs a `key`");
@@ -41,17 +36,31 @@ pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &
         Some((InvalidateWith { namespace, scope }, rule.place.clone()))
     });
     let (invalidate_with, rule_places) = rules.unzip();
-    Some(Unlinked {
-        policy: Policy { invalidate_with, ..policy(namespace, &root, key.unwrap_or_default()) },
-        rule_places,
-    })
+    Some(Unlinked { policy: policy(namespace, origin, key.unwrap_or_default(), invalidate_with, &root), rule_places })
+}
+
+/// As the config spells it. Letter case matters only between names that differ in nothing else.
+fn origin_name(field: &Checked, origins: &OriginDrivers, problems: &mut Problems) -> Option<String> {
+    let written: String = field.value()?;
+    let known: Vec<_> = origins.keys().map(String::as_str).collect();
+    match known.iter().filter(|name| name.eq_ignore_ascii_case(&written)).collect::<Vec<_>>()[..] {
+        [only] => Some((*only).into()),
+        // With no origins at all, the config is at fault.
+        _ if known.is_empty() || origins.contains_key(&written) => Some(written),
+        _ => {
+            problems.add(&field.place, format!("the config has no origin `{written}`; {}", suggest(&written, &known)));
+            None
+        }
+    }
 }
 
 /// What shows without asking the origin.
 fn check_sql(root: &Checked, driver: Driver, key: Option<&KeyRules>, problems: &mut Problems) {
     let check = |field: &Checked, key: &KeyRules| check_parameters(&field.value::<String>()?, driver, key).err();
     if let Some(message) = key.and_then(|key| check(root.at("query"), key)) {
-        problems.add(&root.at("query").place, message);
+        let pasted = root.get::<String>("query").contains('\u{a0}');
+        let hint = if pasted { "; it holds a no-break space (U+00A0), which SQL takes for a letter" } else { "" };
+        problems.add(&root.at("query").place, message + hint);
     }
     for field in ["bloom", "warm"].map(|section| root.at(section).at("keys_query")) {
         if check(field, &KeyRules::default()).is_some() {
@@ -60,12 +69,18 @@ fn check_sql(root: &Checked, driver: Driver, key: Option<&KeyRules>, problems: &
     }
 }
 
-fn policy(namespace: &str, root: &Checked, key: KeyRules) -> Policy {
+fn policy(
+    namespace: &str,
+    origin: String,
+    key: KeyRules,
+    invalidate_with: Vec<InvalidateWith>,
+    root: &Checked,
+) -> Policy {
     let ttl: Duration = root.get("ttl");
     let rebuild = if root.get::<String>("rebuild") == "mutex" { Rebuild::Mutex } else { Rebuild::LogicalExpire };
     Policy {
         namespace: namespace.into(),
-        origin: root.get("origin"),
+        origin,
         query: root.get("query"),
         key,
         result: if root.get::<String>("result") == "many" { ResultShape::Many } else { ResultShape::One },
@@ -84,7 +99,7 @@ fn policy(namespace: &str, root: &Checked, key: KeyRules) -> Policy {
         max_value_size: root.get("max_value_size"),
         max_concurrent_loads: root.at("max_concurrent_loads").value(),
         l1_enabled: root.at("l1").get("enabled"),
-        invalidate_with: Vec::new(),
+        invalidate_with,
         bloom: root.section("bloom").map(|bloom| BloomPolicy {
             keys_query: bloom.get("keys_query"),
             false_positive_rate: bloom.get("false_positive_rate"),

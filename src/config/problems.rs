@@ -59,7 +59,8 @@ impl Problems {
 /// The known name that `written` is most likely a slip for.
 pub fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_lowercase();
-    let scored = known.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&written, name), name));
+    let scored =
+        known.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase()), name));
     scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 

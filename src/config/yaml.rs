@@ -1,7 +1,7 @@
 //! YAML as a tree that keeps line numbers and each scalar's text, so that the field decides what `010` or `no` means.
 
 use super::problems::{Place, Problems};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
@@ -76,16 +76,17 @@ type Fatal = (usize, String);
 
 fn syntax_error(text: &str, error: &ScanError) -> Fatal {
     let line = error.marker().line();
-    let written = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-    let hint = if written.contains('\0') {
-        "; save the file as UTF-8"
-    } else if written.contains("${") {
-        "; inside { } or [ ], put quotes around \"${NAME}\""
-    } else if written.starts_with('\t') {
-        "; indent with spaces, not tabs"
-    } else {
-        ""
-    };
+    // The parser may notice only on the next line.
+    let near: Vec<_> = text.lines().take(line).skip(line.saturating_sub(2)).collect();
+    let causes = [
+        ("\0", "; save the file as UTF-8"),
+        ("```", "; remove the Markdown fence"),
+        ("\u{a0}", "; replace the no-break space (U+00A0) on this line or the one before with a plain one"),
+        ("\t", "; indent with spaces, not tabs"),
+        ("${", "; inside { } or [ ], put quotes around \"${NAME}\""),
+    ];
+    let cause = causes.iter().find(|(sign, _)| near.iter().any(|written| written.contains(sign)));
+    let hint = cause.map_or("", |(_, hint)| hint);
     (line, format!("not valid YAML: {}{hint}", error.info()))
 }
 

@@ -55,6 +55,10 @@ fn in_a_policy() {
     let with_key = |key| POLICY.replace("{type: int}", key);
     for (text, expected) in [
         (String::new(), ":1: the file is empty"),
+        (format!("```yaml\n{POLICY}```"), "remove the Markdown fence"),
+        (POLICY.replace(": shop", ":\u{a0}shop"), "replace the no-break space"),
+        (POLICY.replace(":key", ":key\u{a0}LIMIT 1"), "it holds a no-break space"),
+        (with_key("\n\ttype: int"), "indent with spaces"),
         ("- a".into(), ":1: expected a mapping"),
         (POLICY.replace("shop", "shpo"), ":1: origin: the config has no origin `shpo`; did you mean `shop`?"),
         (POLICY.replace("query", "qeury"), ":2: qeury: unknown field; did you mean `query`?"),

@@ -20,6 +20,7 @@ fn a_policy_means_the_same_however_it_is_saved() {
         clean.replace("query: ", "query: >\n  ").replace(" FROM", "\n  FROM"),
         clean.replace("{type: int}", "\n    'type': \"INT\""),
         clean.replace("{type: int}", "{<<: {type: uuid, visible: no}, type: int}"),
+        clean.replace("shop", "SHOP"),
         clean.replace("90s", "1m 30S"),
         clean.replace("90s", "1.5 minutes"),
         clean.replace("50%", "50 %"),
