@@ -136,7 +136,7 @@ def gateway(
     config = {
         "listen": f"127.0.0.1:{grpc_port}",
         "admin_listen": f"{admin_host}:{admin_port}",
-        "origins": {"shop": {"url": make_shop(folder)}},
+        "origins": {"shop": {"url": make_shop(folder), "timeout": "30s"}},
         "auth": {"clients": [{"name": "test", "token": TOKEN, "read": ["*"], "invalidate": ["*"], "admin": True}]},
         **more,
     }
