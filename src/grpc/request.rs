@@ -77,11 +77,14 @@ impl Received {
     async fn read_rest(first: Bytes, mut rest: Incoming, limit: usize, account: &Arc<Account>) -> Result<Self, Error> {
         let (began, mut held, mut body, mut piece) = (Instant::now(), account.hold(0), Vec::new(), first);
         loop {
-            if body.len() + piece.len() > limit {
+            let (length, capacity) = (body.len() + piece.len(), body.capacity());
+            if length > limit {
                 return Err(Error::RequestTooLarge { limit });
             }
             account.admit()?;
-            let capacity = body.capacity();
+            if length > capacity {
+                body.reserve_exact((capacity * 2).clamp(length, limit) - body.len());
+            }
             body.extend_from_slice(&std::mem::take(&mut piece));
             held.add(body.capacity() - capacity);
             if began.elapsed() > MAX_UPLOAD_TIME {
