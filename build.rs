@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let fields = cache.file.iter_mut().flat_map(|file| &mut file.message_type).flat_map(|message| &mut message.field);
     fields.filter(|field| field.r#type() == Type::String).for_each(|field| field.set_type(Type::Bytes));
     fs::create_dir_all(out.join("wire"))?;
-    let server = tonic_prost_build::configure().build_client(false).codec_path("crate::grpc::codec::SmallBuffers");
-    server.bytes(".").out_dir(out.join("wire")).compile_fds(cache)?;
+    let messages = tonic_prost_build::configure().build_client(false).build_server(false);
+    messages.bytes(".").out_dir(out.join("wire")).compile_fds(cache)?;
     Ok(())
 }

@@ -33,6 +33,13 @@ fn nanos(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
 }
 
+/// For timers, to which any moment of the past is as good as the process's start.
+impl From<Moment> for tokio::time::Instant {
+    fn from(moment: Moment) -> Self {
+        (*ZERO + moment.since(Moment(0))).into()
+    }
+}
+
 impl Add<Duration> for Moment {
     type Output = Self;
 

@@ -139,7 +139,7 @@ impl Coherence {
         let reported = settled.wait_for(|all| all.epoch == receipt.epoch && all.position >= receipt.position);
         // A whole lease is always enough, whatever becomes of Redis: every lease from before the append
         // has ended by then, and every later one began by reading the entry or by voiding everything.
-        let _ = tokio::time::timeout((receipt.answered + LEASE).since(Moment::now()), reported).await;
+        let _ = tokio::time::timeout_at((receipt.answered + LEASE).into(), reported).await;
     }
 
     /// Spares others from waiting for this replica's lease. Call it only once `follow` has stopped.

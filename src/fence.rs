@@ -192,6 +192,7 @@ impl View<'_> {
         Generation { whole: self.whole, key: self.fence.key_counter(self.namespace, fold_hash).load(SeqCst) }
     }
 
+    #[inline]
     pub fn trust(&self, fold_hash: u64, noted: Generation) -> Trust {
         let current = self.generation(fold_hash);
         if noted.key != current.key || noted.whole.namespace != current.whole.namespace {

@@ -1,21 +1,23 @@
 //! The gRPC services and their transport.
 //!
-//! A call goes `listener` → `connection` → `router` → `cache` or `admin`, and back through `reply` and `socket`.
+//! A call goes `listener` → `connection` → `pump` → `router` → `cache` or `admin`, and back through `reply` and `stream`.
 
 mod admin;
 mod auth;
+mod buffers;
 mod cache;
-pub(crate) mod codec;
+mod codec;
 mod connection;
 mod health;
 mod lifetime;
 mod listener;
 mod memory;
+mod pump;
 mod reply;
 mod request;
 mod router;
-mod socket;
 mod status;
+mod stream;
 mod tls;
 
 pub use auth::Auth;

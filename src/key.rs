@@ -55,6 +55,7 @@ impl KeyPart {
         Self { name: name.into(), kind, min: None, max: None, pattern: None }
     }
 
+    #[inline]
     fn admits(&self, value: &KeyValue) -> bool {
         match value {
             KeyValue::Int(int) => {
@@ -116,7 +117,7 @@ pub struct Key {
 impl Key {
     fn new(text: CompactString) -> Self {
         let hash = fold::hash(&text);
-        let fold_hash = if fold::is_plain(&text) { hash } else { Folded::of(&text).hash() };
+        let fold_hash = if fold::plain_number(&text).is_some() { hash } else { Folded::of(&text).hash() };
         Self { text, fold_hash, hash }
     }
 
@@ -152,6 +153,11 @@ pub enum Parsed {
 }
 
 impl Parsed {
+    pub fn key(&self) -> &Key {
+        let (Self::Admitted(key) | Self::RuledOut(key)) = self;
+        key
+    }
+
     pub fn into_key(self) -> Key {
         let (Self::Admitted(key) | Self::RuledOut(key)) = self;
         key
@@ -172,14 +178,23 @@ impl KeyRules {
         Self { parts: vec![KeyPart::new("key", kind)], ..Self::default() }
     }
 
+    #[inline]
     pub fn parse(&self, sent: &[u8]) -> Result<Parsed, Error> {
         if sent.len() > MAX_KEY_BYTES {
             return Err(Error::InvalidKey("longer than 1 KiB"));
         }
         let text = str::from_utf8(sent).map_err(|_| Error::InvalidKey("not UTF-8"))?;
-        let values = self.split(text)?;
-        let admitted = self.parts.iter().zip(&values).all(|(part, value)| part.admits(value));
-        let key = self.join(&values);
+        let (admitted, key) = match (&self.parts[..], fold::plain_number(text)) {
+            // Most keys are numbers that arrive in their canonical spelling.
+            ([part], Some(number)) if part.kind == KeyType::Int && !self.composite => {
+                let hash = fold::hash(text);
+                (part.admits(&KeyValue::Int(number.into())), Key { text: text.into(), fold_hash: hash, hash })
+            }
+            _ => {
+                let values = self.split(text)?;
+                (self.parts.iter().zip(&values).all(|(part, value)| part.admits(value)), self.join(&values))
+            }
+        };
         Ok(if admitted { Parsed::Admitted(key) } else { Parsed::RuledOut(key) })
     }
 

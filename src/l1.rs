@@ -3,13 +3,14 @@
 mod front;
 
 use crate::clock::{AtomicMoment, Moment};
-use crate::entry::Entry;
+use crate::entry::{Entry, Value};
 use crate::fence::Generation;
 use crate::key::Key;
 use crate::pb;
 use front::Front;
+use std::hint::black_box;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 /// What an entry costs beside its key and JSON: the `Resident`, moka's nodes and the allocator's rounding.
@@ -17,6 +18,9 @@ const OVERHEAD_BYTES: usize = 448;
 
 /// moka weighs lazily, a few hundred writes late, which is too late for entries of this size.
 const WEIGH_AT_ONCE_BYTES: usize = 32 << 10;
+
+/// So that moka's order of last use stays about right.
+const REPORT_EVERY: Duration = Duration::from_secs(5);
 
 type Cache = moka::sync::Cache<u64, Arc<Resident>, foldhash::fast::RandomState>;
 
@@ -43,15 +47,24 @@ pub struct Resident {
 }
 
 impl Resident {
+    /// Starts to bring in the memory that a reply will wait for: the row's reference count, and its beginning.
+    pub fn prefetch(&self) {
+        if let Value::Rows(json) = &self.entry.value {
+            black_box((json.is_unique(), json.iter().step_by(64).take(8).fold(0, |sum, byte| sum ^ byte)));
+        }
+    }
+
     fn weight(&self) -> usize {
         OVERHEAD_BYTES + self.key.as_str().len() + self.entry.value.size()
     }
 
     /// moka has to see enough of the reads to know what to keep. A lost count does no harm.
-    fn count_read(&self, now: Moment) -> Reader {
+    #[inline]
+    fn count_read(&self, now: Moment, crowded: bool) -> Reader {
         let reads = self.reads.load(Relaxed).wrapping_add(1);
         self.reads.store(reads, Relaxed);
-        if reads > 8 && !reads.is_multiple_of(128) && now < self.reported_at.get() + Duration::from_secs(2) {
+        let telling = crowded && (reads <= 8 || reads.is_multiple_of(128));
+        if !telling && now < self.reported_at.get() + REPORT_EVERY {
             return Reader::Front;
         }
         self.reported_at.set(now);
@@ -70,6 +83,8 @@ pub struct L1 {
     /// Apart from `rows`, so that a flood of absent keys can push out only other absent keys.
     absent: Cache,
     front: Front<Resident>,
+    /// moka counts reads only once it is half full, since until then it evicts nothing.
+    crowded: AtomicBool,
     capacity: u64,
 }
 
@@ -87,16 +102,23 @@ impl L1 {
                 .eviction_policy(moka::policy::EvictionPolicy::lru())
                 .build_with_hasher(Default::default()),
             front: Front::new(),
+            crowded: AtomicBool::new(false),
             capacity,
         }
     }
 
+    /// Starts to bring in the memory that `get` will wait for.
+    pub fn prefetch(&self, partition: Partition, key: &Key) {
+        self.front.prefetch(partition.slot(key));
+    }
+
     /// The caller judges the entry's age and generation.
+    #[inline]
     pub fn get(&self, partition: Partition, key: &Key, now: Moment) -> Option<Arc<Resident>> {
         let slot = partition.slot(key);
         let mut bucket = self.front.lock(slot);
         let resident = match bucket.get(slot) {
-            Some(resident) if resident.count_read(now) == Reader::Front => resident,
+            Some(resident) if resident.count_read(now, self.crowded.load(Relaxed)) == Reader::Front => resident,
             _ => {
                 let found = self.rows.get(&slot).or_else(|| self.absent.get(&slot));
                 bucket.set(slot, found.as_ref());
@@ -106,18 +128,20 @@ impl L1 {
         (resident.key == *key).then_some(resident)
     }
 
-    pub fn insert(&self, partition: Partition, key: Key, entry: Entry, generation: Generation) {
+    pub fn insert(&self, partition: Partition, key: Key, entry: Entry, generation: Generation, now: Moment) {
         let slot = partition.slot(&key);
         let (home, other) = if entry.has_rows() { (&self.rows, &self.absent) } else { (&self.absent, &self.rows) };
-        let reported_at = AtomicMoment::new(Moment::LONG_AGO);
+        let reported_at = AtomicMoment::new(now);
         let resident = Resident { entry, generation, key, reads: AtomicU32::new(0), reported_at };
         let weight = resident.weight();
-        home.insert(slot, Arc::new(resident));
+        let resident = Arc::new(resident);
+        home.insert(slot, resident.clone());
         if other.contains_key(&slot) {
             other.invalidate(&slot);
         }
         // After the insert: a reader holds this lock from its moka read until it has filled the front.
-        self.front.lock(slot).set(slot, None);
+        self.front.lock(slot).set(slot, Some(&resident));
+        self.crowded.store(self.rows.weighted_size() >= self.capacity / 3, Relaxed);
         if weight >= WEIGH_AT_ONCE_BYTES {
             home.run_pending_tasks();
         }
@@ -137,7 +161,6 @@ impl L1 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::entry::Value;
     use crate::fence::Fence;
     use crate::key::{KeyRules, KeyType, KeyValue, NamespaceId};
 
@@ -151,7 +174,7 @@ mod tests {
         let generation = Fence::alone().view(NamespaceId(0)).generation(0);
         move |id, value| {
             let entry = Entry { value, read_at: Moment::now(), expires_at: Moment::NEVER, draw: 0 };
-            l1.insert(PARTITION, key(id), entry, generation);
+            l1.insert(PARTITION, key(id), entry, generation, Moment::now());
         }
     }
 

@@ -6,6 +6,8 @@ use tokio::runtime::Builder;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // In KiB. The allocator would keep the memory of a freed large row for seconds, beyond L1's bound.
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 2 << 10);
     let cli = cachegate::cli::Cli::parse();
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");

@@ -66,7 +66,9 @@ class Bench:
         return folder / "cachegate.yaml", port, admin_port
 
     @contextmanager
-    def serve(self, file: Path, port: int, admin_port: int, /, cores: str = SERVER_CORE, **env: str) -> Iterator[Gateway]:
+    def serve(
+        self, file: Path, port: int, admin_port: int, /, cores: str = SERVER_CORE, **env: str
+    ) -> Iterator[Gateway]:
         with background(cores, self.binary, "serve", "--config", file, port=admin_port, env=self.env | env) as process:
             gateway = Gateway(process, f"127.0.0.1:{port}", admin_port)
             wait_until("the gateway is ready", gateway.is_ready)
@@ -92,17 +94,22 @@ class Bench:
         arguments = replace(load, seconds=load.seconds or self.seconds).arguments()
         return [self.load_program, f"addresses={addresses}", *arguments]
 
-    def load(self, servers: Sequence[Server], load: Load, tier: str | None = None) -> Result:
+    def load(
+        self, servers: Sequence[Server], load: Load, tier: str | None = None, *, may_refuse: bool = False
+    ) -> Result:
         """Every answer must be right, and with `tier`, 99% must come from there."""
         command = self.load_command(servers, load)
         before = sum(server.process.cpu_seconds() for server in servers)
         report = json.loads(run("taskset", "-c", LOAD_CORE, *command))
         cpu = sum(server.process.cpu_seconds() for server in servers) - before
-        if report["failed"] or not report["answered"] + report["invalidated"]:
-            raise BenchError(f"wrong or missing answers: {report}")
+        incomplete = report["refused"] or not report["answered"] + report["invalidated"]
+        if report["wrong"] or (incomplete and not may_refuse):
+            statuses = [server.status() for server in servers if isinstance(server, Gateway)]
+            errors = [each["errors"] for status in statuses for each in status["namespaces"] if each["errors"]]
+            raise BenchError(f"wrong or missing answers: {report}; the gateways' errors: {errors}")
         answered, invalidated, seconds = report["answered"], report["invalidated"], report["seconds"]
         reads, invalidations = Latency(*report["read_ms"]), Latency(*report["invalidate_ms"])
-        result = Result(answered, invalidated, seconds, report["by_tier"], reads, invalidations, cpu)
+        result = Result(answered, invalidated, report["refused"], seconds, report["by_tier"], reads, invalidations, cpu)
         if tier and result.share(tier) < 0.99:
             raise BenchError(f"answers did not come from {tier}: {report}")
         return result

@@ -7,11 +7,12 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from .process import LOAD_CORE, BenchError, background, free_port, run, wait_until
+from .process import LOAD_CORE, BenchError, Process, background, free_port, run, wait_until
 
 ROWS = 200_000
 COLUMNS = "id BIGINT PRIMARY KEY, name VARCHAR(40), price DECIMAL(10,2), body VARCHAR(200)"
@@ -26,7 +27,9 @@ class MariaDB:
         run("mariadb-install-db", *common, "--auth-root-authentication-method=normal")
         listen = ["--bind-address=127.0.0.1", f"--port={self.port}", self.socket]
         sizes = ["--innodb-buffer-pool-size=512M", "--max-allowed-packet=128M", "--group-concat-max-len=128M"]
-        stack.enter_context(background(LOAD_CORE, "mariadbd", *common, *listen, *sizes, port=self.port))
+        command = ["mariadbd", *common, *listen, *sizes]
+        self.start: Callable[[], Process] = lambda: stack.enter_context(background(LOAD_CORE, *command, port=self.port))
+        self.process = self.start()
         run("mariadb", "--no-defaults", "-uroot", self.socket, "-e", "CREATE DATABASE shop")
         self.tables: set[str] = set()
         self.products("product", ROWS)

@@ -43,6 +43,7 @@ class Latency(NamedTuple):
 class Result:
     answered: int  # keys
     invalidated: int  # keys
+    refused: int  # keys
     seconds: float
     by_tier: list[int]
     reads: Latency

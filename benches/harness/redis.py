@@ -1,9 +1,10 @@
 """Redis, alone or as a cluster."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from .process import LOAD_CORE, background, free_port, run, wait_until
+from .process import LOAD_CORE, Process, background, free_port, run, wait_until
 
 
 class Redis:
@@ -12,7 +13,8 @@ class Redis:
         self.address = f"127.0.0.1:{self.port}"
         self.config = {"url": f"redis://{self.address}"}
         command = ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", work, *options]
-        self.process = stack.enter_context(background(LOAD_CORE, *command, port=self.port))
+        self.start: Callable[[], Process] = lambda: stack.enter_context(background(LOAD_CORE, *command, port=self.port))
+        self.process = self.start()
 
     def call(self, *command: object) -> str:
         return run("redis-cli", "-p", self.port, *command)

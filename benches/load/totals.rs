@@ -6,7 +6,9 @@ use crate::workload::{Call, Method};
 pub struct Totals {
     answered: u64,
     invalidated: u64,
-    failed: u64,
+    /// Keys of calls that ended in an error.
+    refused: u64,
+    wrong: u64,
     by_tier: [u64; 8],
     read_micros: Vec<u32>,
     invalidate_micros: Vec<u32>,
@@ -16,14 +18,17 @@ impl Totals {
     pub fn record(&mut self, call: &Call, absent: bool) {
         let micros = call.started.elapsed().as_micros() as u32;
         // A call that fails has no message, not even an empty one.
-        let message = call.body.get(5..);
+        let Some(message) = call.body.get(5..) else {
+            self.refused += call.ids.len() as u64;
+            return;
+        };
         if call.method == Method::Invalidate {
             self.invalidate_micros.push(micros);
-            *(if message.is_some() { &mut self.invalidated } else { &mut self.failed }) += call.ids.len() as u64;
+            self.invalidated += call.ids.len() as u64;
             return;
         }
         self.read_micros.push(micros);
-        let (message, batched) = (message.unwrap_or_default(), call.method == Method::BatchGet);
+        let batched = call.method == Method::BatchGet;
         let answers = if batched { fields(message).map(|field| field.2).collect() } else { vec![message] };
         for (index, id) in call.ids.iter().enumerate() {
             let (mut row, mut tier): (&[u8], _) = (b"", 0);
@@ -38,14 +43,15 @@ impl Totals {
             let right =
                 if absent { row.is_empty() && tier != 0 } else { rest.is_some_and(|rest| rest.starts_with(b",")) };
             self.by_tier[tier] += u64::from(right);
-            *(if right { &mut self.answered } else { &mut self.failed }) += 1;
+            *(if right { &mut self.answered } else { &mut self.wrong }) += 1;
         }
     }
 
     pub fn into_json(self, seconds: f64) -> String {
-        let Self { answered, invalidated, failed, by_tier, .. } = self;
+        let Self { answered, invalidated, refused, wrong, by_tier, .. } = self;
         let (reads, invalidations) = (percentiles(self.read_micros), percentiles(self.invalidate_micros));
-        let counts = format!(r#""answered":{answered},"invalidated":{invalidated},"failed":{failed}"#);
+        let counts =
+            format!(r#""answered":{answered},"invalidated":{invalidated},"refused":{refused},"wrong":{wrong}"#);
         let latencies = format!(r#""read_ms":{reads:?},"invalidate_ms":{invalidations:?}"#);
         format!(r#"{{{counts},"seconds":{seconds},"by_tier":{by_tier:?},{latencies}}}"#)
     }

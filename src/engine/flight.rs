@@ -7,7 +7,9 @@ use crate::error::Error;
 use crate::fence::{Generation, Trust, View};
 use crate::key::Key;
 use crate::pb::Tier;
+use hashbrown::HashTable;
 use parking_lot::{Mutex, MutexGuard};
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use tokio::sync::Notify;
@@ -89,9 +91,19 @@ impl Seat {
 #[derive(Default)]
 struct Table {
     /// By `Goal`.
-    running: [foldhash::HashMap<Key, Arc<Flight>>; 2],
+    running: [HashTable<Arc<Flight>>; 2],
+    hasher: foldhash::fast::RandomState,
     /// Flights that callers began in this turn of the runtime. They leave together.
     boarding: Vec<Arc<Flight>>,
+}
+
+impl Table {
+    fn remove(&mut self, flight: &Arc<Flight>) {
+        let (running, hash) = (&mut self.running[flight.goal as usize], self.hasher.hash_one(&flight.key));
+        if let Ok(entry) = running.find_entry(hash, |other| Arc::ptr_eq(other, flight)) {
+            entry.remove();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -121,9 +133,10 @@ impl Namespace {
 
 impl Gate<'_> {
     pub fn seat(&mut self, view: &View, key: &Key, goal: Goal) -> Seat {
-        let Table { running, boarding } = &mut *self.table;
+        let Table { running, hasher, boarding } = &mut *self.table;
         let running = &mut running[goal as usize];
-        let flight = running.get(key).cloned().unwrap_or_else(|| {
+        let hash = hasher.hash_one(key);
+        let flight = running.find(hash, |flight| flight.key == *key).cloned().unwrap_or_else(|| {
             let generation = view.generation(key.fold_hash());
             let flight = Flight { key: key.clone(), goal, generation, landing: OnceLock::new(), landed: Notify::new() };
             let flight = Arc::new(flight);
@@ -135,7 +148,7 @@ impl Gate<'_> {
                 tokio::spawn(depart(self.namespace.clone()));
             }
             boarding.push(flight.clone());
-            running.insert(key.clone(), flight.clone());
+            running.insert_unique(hash, flight.clone(), |other| hasher.hash_one(&other.key));
             flight
         });
         Seat { trust: view.trust(key.fold_hash(), flight.generation), flight }
@@ -176,7 +189,7 @@ impl Pilot {
         let Flight { key, generation, .. } = &*self.flight;
         namespace.big_keys.note(key, entry, &namespace.policy, view.now);
         if namespace.policy.l1_enabled && view.trust(key.fold_hash(), *generation) != Trust::Void {
-            namespace.tiers.l1.insert(namespace.partition, key.clone(), entry.clone(), *generation);
+            namespace.tiers.l1.insert(namespace.partition, key.clone(), entry.clone(), *generation, view.now);
         }
     }
 
@@ -190,7 +203,7 @@ impl Drop for Pilot {
         let flights = &self.namespace.flights;
         // Out of the table first, so that a caller whom this landing does not serve starts a later flight.
         flights.landings.fetch_add(1, SeqCst);
-        flights.table.lock().running[self.flight.goal as usize].remove(&self.flight.key);
+        flights.table.lock().remove(&self.flight);
         self.flight.landing.get_or_init(|| std::mem::take(&mut self.landing));
         self.flight.landed.notify_waiters();
     }

@@ -9,6 +9,7 @@ use crate::entry::{Entry, Value};
 use crate::error::{CallError, Error};
 use crate::fence::{Trust, View};
 use crate::key::{Key, Parsed};
+use crate::l1::Resident;
 use crate::pb::wire::GetResponse;
 use crate::pb::{Freshness, Tier};
 use crate::policy::{Rebuild, ResultShape};
@@ -77,13 +78,11 @@ impl Namespace {
 impl<'a> Lookup<'a> {
     fn probe_all(&mut self, view: &View, keys: &[Bytes]) -> Result<(), CallError> {
         let policy = &self.namespace.policy;
-        for (index, sent) in keys.iter().enumerate() {
-            match policy.key.parse(sent).map_err(|error| error.at(index))? {
-                Parsed::Admitted(key) => self.probe(view, index, key)?,
-                Parsed::RuledOut(_) => {
-                    self.answer(index, &Value::Absent, Tier::Filter, rules::RULED_OUT, Duration::ZERO)?
-                }
-            }
+        if let [sent] = keys {
+            let parsed = policy.key.parse(sent).map_err(|error| error.at(0))?;
+            self.probe(view, 0, &parsed, self.namespace.read_l1(view, parsed.key()).as_deref())?;
+        } else {
+            self.probe_batch(view, keys)?;
         }
         if let Some(trace) = self.call.trace.filter(|_| policy.l1_enabled) {
             let all = |holds: fn(&GetResponse) -> bool| self.answers.iter().all(holds);
@@ -98,28 +97,65 @@ impl<'a> Lookup<'a> {
         Ok(())
     }
 
-    #[inline]
-    fn probe(&mut self, view: &View, index: usize, key: Key) -> Result<(), CallError> {
+    /// A hit is mostly waiting for memory. Taking keys through each step together lets those waits overlap.
+    fn probe_batch(&mut self, view: &View, keys: &[Bytes]) -> Result<(), CallError> {
+        const TOGETHER: usize = 32;
+        let namespace = self.namespace;
+        let (mut parsed, mut residents) = (Vec::with_capacity(TOGETHER), Vec::with_capacity(TOGETHER));
+        for (first, chunk) in (0..).step_by(TOGETHER).zip(keys.chunks(TOGETHER)) {
+            for (index, sent) in (first..).zip(chunk) {
+                parsed.push(namespace.policy.key.parse(sent).map_err(|error| error.at(index))?);
+            }
+            for key in parsed.iter().map(Parsed::key) {
+                namespace.tiers.l1.prefetch(namespace.partition, key);
+                std::hint::black_box(view.generation(key.fold_hash()));
+            }
+            residents.extend(parsed.iter().map(|parsed| namespace.read_l1(view, parsed.key())));
+            residents.iter().flatten().for_each(|resident| resident.prefetch());
+            for (index, (parsed, resident)) in (first..).zip(parsed.iter().zip(&residents)) {
+                self.probe(view, index, parsed, resident.as_deref())?;
+            }
+            parsed.clear();
+            residents.clear();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn probe(
+        &mut self,
+        view: &View,
+        index: usize,
+        parsed: &Parsed,
+        resident: Option<&Resident>,
+    ) -> Result<(), CallError> {
+        let Parsed::Admitted(key) = parsed else {
+            return self.answer(index, &Value::Absent, Tier::Filter, rules::RULED_OUT, Duration::ZERO);
+        };
         let namespace = self.namespace;
         let policy = &namespace.policy;
         let mut held = None;
-        if let Some((resident, trust)) = namespace.read_l1(view, &key) {
-            if self.serve(index, &key, (&resident.entry, trust, Tier::L1), view.now, view.now)? {
+        if let Some(resident) = resident {
+            let trust = view.trust(key.fold_hash(), resident.generation);
+            if self.serve(index, key, (&resident.entry, trust, Tier::L1), view.now, view.now)? {
                 return Ok(());
             }
             held = Some(Box::new(Held { entry: resident.entry.clone(), trust, tier: Tier::L1 }));
         }
-        if let Some(age) = policy.bloom.as_ref().and_then(|_| namespace.bloom.rules_out(view, &key)) {
+        if let Some(age) = policy.bloom.as_ref().and_then(|_| namespace.bloom.rules_out(view, key)) {
             return self.answer(index, &Value::Absent, Tier::Filter, rules::RULED_OUT, age);
         }
         let takes_stale = policy.rebuild == Rebuild::LogicalExpire && !self.call.require_fresh;
         let goal = if takes_stale && namespace.tiers.l2.is_some() { Goal::Peek } else { Goal::Fresh };
-        self.wanted.push(Wanted { index, key, goal, held });
+        if self.wanted.is_empty() {
+            self.wanted.reserve_exact(self.answers.len() - index);
+        }
+        self.wanted.push(Wanted { index, key: key.clone(), goal, held });
         Ok(())
     }
 
     /// Answers from the entry as it stood at `read`, if the rules allow it.
-    #[inline]
+    #[inline(always)]
     fn serve(
         &mut self,
         index: usize,
@@ -142,7 +178,7 @@ impl<'a> Lookup<'a> {
         self.answer(index, &entry.value, tier, freshness, now.since(entry.read_at)).map(|()| true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer(
         &mut self,
         index: usize,
@@ -230,15 +266,15 @@ impl<'a> Lookup<'a> {
 
     /// Gives up a little before the deadline where there is a stale entry to answer with.
     async fn wait(&self, wanted: &Wanted, seat: &Seat) {
-        let Some(mut timeout) = self.call.timeout else {
+        let Some(timeout) = self.call.timeout else {
             seat.flight.landed().await;
             return;
         };
-        let now = Moment::now();
-        if self.degrade(wanted.held.as_deref(), Error::DeadlineExceeded, now + timeout) != Degraded::Fail {
-            timeout -= (timeout / 4).min(Duration::from_millis(100));
+        let mut deadline = self.began + timeout;
+        if self.degrade(wanted.held.as_deref(), Error::DeadlineExceeded, deadline) != Degraded::Fail {
+            deadline = deadline - (timeout / 4).min(Duration::from_millis(100));
         }
-        let _ = tokio::time::timeout((self.began + timeout).since(now), seat.flight.landed()).await;
+        let _ = tokio::time::timeout_at(deadline.into(), seat.flight.landed()).await;
     }
 
     fn settle(&mut self, wanted: &Wanted, seat: &Seat, now: Moment) -> Result<(), CallError> {

@@ -146,7 +146,7 @@ impl Engine {
                 self.fleet.iter().for_each(|fleet| fleet.coherence.set_remembered(remembered.len()));
                 requests.into_iter().for_each(|(_, request)| _ = request.sent.send(sent.clone()));
             }
-            let _ = tokio::time::timeout(next.since(Moment::now()), self.invalidations.added.notified()).await;
+            let _ = tokio::time::timeout_at(next.into(), self.invalidations.added.notified()).await;
         }
     }
 

@@ -56,7 +56,7 @@ impl Place {
         tokio::spawn(async move {
             let (_place, _worker) = (self.0, namespace.tiers.refreshes.workers.acquire().await);
             let began = Moment::now();
-            let seats = namespace.prefetch(refreshes.iter().map(|refresh| &refresh.key));
+            let seats = namespace.load_ahead(refreshes.iter().map(|refresh| &refresh.key));
             for (mut refresh, seat) in refreshes.into_iter().zip(&seats) {
                 if let Some(seat) = seat
                     && seat.flight.landed().await.error.is_some()

@@ -19,6 +19,7 @@ pub enum Action {
     Load,
 }
 
+#[inline]
 pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, require_fresh: bool) -> Action {
     let alive = now <= entry.expires_at;
     match trust {

@@ -91,7 +91,7 @@ impl Namespace {
         let (mut left, mut loaded, mut idle_tries): (Vec<_>, _, _) = (keys.iter().collect(), 0, 0);
         while idle_tries < BUSY_TRIES {
             idle_tries += 1;
-            let seats = self.prefetch(left.iter().copied());
+            let seats = self.load_ahead(left.iter().copied());
             for (key, seat) in std::mem::take(&mut left).into_iter().zip(seats) {
                 let error = if let Some(seat) = seat { seat.flight.landed().await.error } else { None };
                 match error {

@@ -1,20 +1,55 @@
 //! `CacheService`.
 
 use super::auth::{Grant, Identity};
+use super::codec::{Answers, Lean};
 use super::memory::Room;
-use super::reply::{self, LargeReply, Shape};
+use super::reply::{self, LargeReply};
 use super::request::within;
-use super::router::Peer;
+use super::router::{Answering, Peer, bare_request};
 use super::status::is_fault_of_server;
-use crate::engine::Call;
+use crate::engine::{Call, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};
 use crate::error::CallError;
-use crate::pb::wire::{self, GetResponse, cache_service_server::CacheService};
+use crate::pb::wire::{self, GetResponse};
 use crate::telemetry::Trace;
 use bytes::Bytes;
+use http::HeaderValue;
+use http_body_util::Full;
+use prost::Message;
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
+use tonic::server::{Grpc, UnaryService};
 use tonic::{Code, Request, Response, Status};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Get,
+    BatchGet,
+    Invalidate,
+    InvalidateNamespace,
+}
+
+impl Method {
+    pub const ALL: [Self; 4] = [Self::Get, Self::BatchGet, Self::Invalidate, Self::InvalidateNamespace];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Get => "Get",
+            Self::BatchGet => "BatchGet",
+            Self::Invalidate => "Invalidate",
+            Self::InvalidateNamespace => "InvalidateNamespace",
+        }
+    }
+
+    /// `None` where the request has no list of keys.
+    pub fn max_keys(self) -> Option<usize> {
+        match self {
+            Self::BatchGet => Some(MAX_GET_KEYS),
+            Self::Invalidate => Some(MAX_INVALIDATE_KEYS),
+            Self::Get | Self::InvalidateNamespace => None,
+        }
+    }
+}
 
 /// Serves one call, with what the router read from its headers.
 pub struct Handler {
@@ -25,6 +60,20 @@ pub struct Handler {
 }
 
 impl Handler {
+    /// Calls tonic as its generated server would, but for three allocations a call.
+    pub fn serve(self, method: Method, encoding: Option<HeaderValue>, body: Bytes) -> Answering {
+        match method {
+            Method::Get => Box::pin(async move { unary(encoding, body, |request| self.get(request)).await }),
+            Method::BatchGet => Box::pin(async move { unary(encoding, body, |request| self.batch_get(request)).await }),
+            Method::Invalidate => {
+                Box::pin(async move { unary(encoding, body, |request| self.invalidate(request)).await })
+            }
+            Method::InvalidateNamespace => {
+                Box::pin(async move { unary(encoding, body, |request| self.invalidate_namespace(request)).await })
+            }
+        }
+    }
+
     pub fn finish<T>(&self, outcome: Result<T, CallError>) -> Result<T, Status> {
         let fault = outcome.as_ref().err().map(|failure| failure.error).filter(|error| is_fault_of_server(*error));
         let outcome = outcome.map_err(Status::from);
@@ -73,48 +122,69 @@ impl Handler {
         self.peer.services.auth.require(self.identity, Grant::Invalidate(namespace))?;
         within(&mut { self.timeout }, work).await?
     }
-}
 
-#[tonic::async_trait]
-impl CacheService for Handler {
-    async fn get(&self, request: Request<wire::GetRequest>) -> Result<Response<GetResponse>, Status> {
-        let wire::GetRequest { namespace, key, require_fresh, allow_fallback } = request.into_inner();
+    async fn get(&self, request: wire::GetRequest) -> Result<Response<GetResponse>, Status> {
+        let wire::GetRequest { namespace, key, require_fresh, allow_fallback } = request;
         let (call, mut answer) = (self.call(require_fresh, allow_fallback), GetResponse::default());
         let outcome = self.read(&namespace, slice::from_ref(&key), call, slice::from_mut(&mut answer)).await;
         Ok(match self.finish(outcome.map_err(|failure| failure.error.into()))? {
-            Some(room) => LargeReply::response(Shape::Get, vec![answer], room),
+            Some(room) => LargeReply::response(vec![answer], room),
             None => Response::new(answer),
         })
     }
 
-    async fn batch_get(
-        &self,
-        request: Request<wire::BatchGetRequest>,
-    ) -> Result<Response<wire::BatchGetResponse>, Status> {
-        let wire::BatchGetRequest { namespace, keys, require_fresh, allow_fallback } = request.into_inner();
-        let mut results = vec![GetResponse::default(); keys.len()];
+    async fn batch_get(&self, request: wire::BatchGetRequest) -> Result<Response<wire::BatchGetResponse>, Status> {
+        let wire::BatchGetRequest { namespace, keys, require_fresh, allow_fallback } = request;
+        let mut results: Vec<_> = keys.iter().map(|_| GetResponse::default()).collect();
         let outcome = self.read(&namespace, &keys, self.call(require_fresh, allow_fallback), &mut results).await;
         Ok(match self.finish(outcome)? {
-            Some(room) => LargeReply::response(Shape::BatchGet, results, room),
+            Some(room) => LargeReply::response(results, room),
             None => Response::new(wire::BatchGetResponse { results }),
         })
     }
 
-    async fn invalidate(
-        &self,
-        request: Request<wire::InvalidateRequest>,
-    ) -> Result<Response<wire::InvalidateResponse>, Status> {
-        let wire::InvalidateRequest { namespace, keys } = request.into_inner();
+    async fn invalidate(&self, request: wire::InvalidateRequest) -> Result<Response<wire::InvalidateResponse>, Status> {
+        let wire::InvalidateRequest { namespace, keys } = request;
         self.finish(self.invalidating(&namespace, self.peer.services.engine.invalidate(&namespace, &keys)).await)?;
         Ok(Response::new(wire::InvalidateResponse {}))
     }
 
     async fn invalidate_namespace(
         &self,
-        request: Request<wire::InvalidateNamespaceRequest>,
+        request: wire::InvalidateNamespaceRequest,
     ) -> Result<Response<wire::InvalidateNamespaceResponse>, Status> {
-        let namespace = request.into_inner().namespace;
+        let namespace = request.namespace;
         self.finish(self.invalidating(&namespace, self.peer.services.engine.invalidate_namespace(&namespace)).await)?;
         Ok(Response::new(wire::InvalidateNamespaceResponse {}))
+    }
+}
+
+async fn unary<Asked, Answer, Work>(
+    encoding: Option<HeaderValue>,
+    body: Bytes,
+    method: impl Fn(Asked) -> Work,
+) -> http::Response<tonic::body::Body>
+where
+    Asked: Message + Default + 'static,
+    Answer: Answers + Send + 'static,
+    Work: Future<Output = Result<Response<Answer>, Status>>,
+{
+    // tonic allocates what a message says its length is.
+    let mut grpc = Grpc::new(Lean::default()).max_decoding_message_size(body.len());
+    grpc.unary(Unary(method), bare_request(encoding, Full::new(body))).await
+}
+
+struct Unary<F>(F);
+
+impl<F, Asked, Answer, Work> UnaryService<Asked> for Unary<F>
+where
+    F: Fn(Asked) -> Work,
+    Work: Future<Output = Result<Response<Answer>, Status>>,
+{
+    type Response = Answer;
+    type Future = Work;
+
+    fn call(&mut self, request: Request<Asked>) -> Work {
+        self.0(request.into_inner())
     }
 }

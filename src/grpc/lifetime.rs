@@ -60,7 +60,7 @@ impl Lifetime {
         self.retires_at = Moment::LONG_AGO;
     }
 
-    /// A call has ended a rest.
+    /// A rest has ended. Nothing was unsent during it.
     pub fn resume(&mut self, now: Moment) {
         self.progressed_at = now;
     }

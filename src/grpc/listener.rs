@@ -1,9 +1,9 @@
 //! Accepts connections, up to a limit, and drains them.
 
+use super::buffers::Stream;
 use super::lifetime::HANDSHAKE_TIMEOUT;
 use super::memory::{Account, Memory};
 use super::router::{Peer, Services};
-use super::socket::Stream;
 use super::{Auth, Health, Tls, connection};
 use crate::config::{Config, ConnectionsConfig};
 use crate::engine::Engine;

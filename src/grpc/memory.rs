@@ -29,7 +29,7 @@ impl Memory {
     /// The whole process is to stay within 1.5 x `l1_capacity` + 64 MiB.
     pub fn new(l1_capacity: u64) -> Arc<Self> {
         let share = |divisor: u64| (12 << 20) + (l1_capacity / divisor).min(1 << 30) as usize;
-        let (room_bytes, held_limit) = (share(4), share(16) as isize);
+        let (room_bytes, held_limit) = (share(8), share(16) as isize);
         let room = Arc::new(Semaphore::new(room_bytes));
         Arc::new(Self { room, room_bytes, waiting: AtomicUsize::new(0), held: AtomicIsize::new(0), held_limit })
     }
@@ -80,7 +80,7 @@ impl Account {
         self.sent.fetch_add(length, Relaxed);
     }
 
-    /// Called by the connection's own task only.
+    /// Called by the connection's pump only.
     pub fn settle(&self, in_socket: usize) {
         let (now, before) = (self.unsent() + in_socket, self.settled.load(Relaxed));
         if now != before {
@@ -93,7 +93,11 @@ impl Account {
         self.running.load(Relaxed)
     }
 
-    pub fn unsent(&self) -> usize {
+    pub fn has_unsent(&self) -> bool {
+        self.unsent() + self.settled.load(Relaxed) > 0
+    }
+
+    fn unsent(&self) -> usize {
         self.unsent.load(Relaxed)
     }
 

@@ -1,38 +1,29 @@
 //! Reply bodies, whose pieces count against their connection until they have left.
 
+use super::codec::{Answers, Shape};
 use super::memory::{Account, Room};
 use super::request::PREFIX_BYTES;
 use crate::error::Error;
 use crate::pb::wire::GetResponse;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http_body::{Body, Frame};
-use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint, message};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use tonic::{Response, Status};
 
 /// The largest row, with a margin.
 pub const MAX_REPLY_BYTES: usize = 65 << 20;
 const PIECE_BYTES: usize = 32 << 10;
-/// At least what an answer takes on the wire besides its JSON.
-const ANSWER_BYTES: usize = 32;
+/// A larger row is sent in pieces of its own.
+const COPIED_BYTES: usize = 8 << 10;
 /// What h2 keeps for a stream with a reply to send.
 const STREAM_BYTES: usize = 2 << 10;
-const RESULTS_FIELD: u32 = 1;
-const JSON_FIELD: u32 = 2;
 
 /// About the size of the reply that carries `answers`.
 pub fn size(answers: &[GetResponse]) -> Result<usize, Error> {
-    let size = answers.iter().map(|answer| answer.json.len() + ANSWER_BYTES).sum();
+    let size = Shape::BatchGet.size(answers);
     if size > MAX_REPLY_BYTES { Err(Error::ReplyTooLarge { limit: MAX_REPLY_BYTES }) } else { Ok(size) }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
-    Get,
-    BatchGet,
 }
 
 /// A reply that is encoded as the client takes it, its large rows shared with L1. tonic would first copy it whole.
@@ -43,98 +34,56 @@ pub struct LargeReply {
     answers: std::vec::IntoIter<GetResponse>,
     row: Bytes,
     room: Arc<Room>,
-    ended: bool,
 }
 
 impl LargeReply {
-    /// An empty message for tonic, which `Reply::wrap` replaces.
-    pub fn response<T: Default>(shape: Shape, answers: Vec<GetResponse>, room: Room) -> Response<T> {
-        let length = match shape {
-            Shape::Get => answers.iter().map(Message::encoded_len).sum(),
-            Shape::BatchGet => message::encoded_len_repeated(RESULTS_FIELD, &answers),
-        };
+    /// An empty message for tonic, which `Reply::new` replaces.
+    pub fn response<T: Answers + Default>(answers: Vec<GetResponse>, room: Room) -> Response<T> {
         let mut prefix = BytesMut::with_capacity(PREFIX_BYTES);
         prefix.put_u8(0);
-        prefix.put_u32(length as u32);
+        prefix.put_u32(T::SHAPE.size(&answers) as u32);
         let (prefix, answers, room) = (prefix.freeze(), answers.into_iter(), Arc::new(room));
         let mut response = Response::new(T::default());
-        response.extensions_mut().insert(Self { shape, prefix, answers, row: Bytes::new(), room, ended: false });
+        response.extensions_mut().insert(Self { shape: T::SHAPE, prefix, answers, row: Bytes::new(), room });
         response
     }
 
-    fn next_frame(&mut self) -> Option<Frame<Bytes>> {
+    fn next_frame(&mut self) -> Frame<Bytes> {
         if !self.row.is_empty() {
-            return Some(Frame::data(self.row.split_to(self.row.len().min(PIECE_BYTES))));
+            return Frame::data(self.row.split_to(self.row.len().min(PIECE_BYTES)));
         }
         let mut piece = BytesMut::from(&std::mem::take(&mut self.prefix)[..]);
         while piece.len() < PIECE_BYTES
             && self.row.is_empty()
             && let Some(answer) = self.answers.next()
         {
-            self.encode(answer, &mut piece);
+            self.shape.put_head(&answer, &mut piece);
+            if answer.json.len() > COPIED_BYTES { self.row = answer.json } else { piece.put_slice(&answer.json) }
         }
         if !piece.is_empty() {
-            return Some(Frame::data(piece.freeze()));
+            return Frame::data(piece.freeze());
         }
-        let trailers = http::HeaderMap::from_iter([(Status::GRPC_STATUS, http::HeaderValue::from_static("0"))]);
-        (!std::mem::replace(&mut self.ended, true)).then(|| Frame::trailers(trailers))
-    }
-
-    fn encode(&mut self, mut answer: GetResponse, piece: &mut BytesMut) {
-        if self.shape == Shape::BatchGet {
-            begin_field(RESULTS_FIELD, answer.encoded_len(), piece);
-        }
-        // Fields may come in any order, so a large row follows the others in pieces of its own.
-        if answer.json.len() > PIECE_BYTES {
-            self.row = std::mem::take(&mut answer.json);
-        }
-        answer.encode_raw(piece);
-        if !self.row.is_empty() {
-            begin_field(JSON_FIELD, self.row.len(), piece);
-        }
+        Frame::trailers(http::HeaderMap::from_iter([(Status::GRPC_STATUS, http::HeaderValue::from_static("0"))]))
     }
 }
 
-fn begin_field(field: u32, length: usize, piece: &mut BytesMut) {
-    encode_key(field, WireType::LengthDelimited, piece);
-    encode_varint(length as u64, piece);
-}
-
-enum Source {
+pub enum Reply {
     Tonic(tonic::body::Body),
     Large(Box<LargeReply>),
 }
 
-pub struct Reply {
-    source: Source,
-    account: Arc<Account>,
-}
-
 impl Reply {
-    pub fn wrap(mut response: http::Response<tonic::body::Body>, account: Arc<Account>) -> http::Response<Self> {
-        let large = response.extensions_mut().remove::<LargeReply>().map(Box::new);
-        response.map(|body| Self { source: large.map_or(Source::Tonic(body), Source::Large), account })
+    pub fn new(body: tonic::body::Body, extensions: &mut http::Extensions) -> Self {
+        extensions.remove().map(Box::new).map_or(Self::Tonic(body), Self::Large)
     }
-}
 
-impl Body for Reply {
-    type Data = Piece;
-    type Error = Status;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Piece>, Status>>> {
-        let Self { source, account } = &mut *self;
-        let (frame, room) = match source {
-            Source::Tonic(body) => (Pin::new(body).poll_frame(cx), None),
-            Source::Large(large) => (Poll::Ready(large.next_frame().map(Ok)), Some(large.room.clone())),
+    /// The last frame is the trailers. `None` if the body breaks off before them.
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>, account: &Arc<Account>) -> Poll<Option<Frame<Piece>>> {
+        let (frame, room) = match self {
+            Self::Tonic(body) => (ready!(Pin::new(body).poll_frame(cx)).and_then(Result::ok), None),
+            Self::Large(large) => (Some(large.next_frame()), Some(large.room.clone())),
         };
-        frame.map_ok(|frame| frame.map_data(|bytes| Piece::new(bytes, room, account.clone())))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        match &self.source {
-            Source::Tonic(body) => body.is_end_stream(),
-            Source::Large(large) => large.ended,
-        }
+        Poll::Ready(frame.map(|frame| frame.map_data(|bytes| Piece::new(bytes, room, account.clone()))))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::lifetime::PATIENCE_WHEN_SCARCE;
 use super::memory::{Account, Held};
+use super::stream::Incoming;
 use crate::engine::MAX_INVALIDATE_KEYS;
 use crate::error::Error;
 use crate::key::MAX_KEY_BYTES;
@@ -9,7 +10,6 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body::Body;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,27 +51,33 @@ pub async fn within<T>(left: &mut Option<Duration>, work: impl Future<Output = T
     outcome.map_err(|_| Error::DeadlineExceeded)
 }
 
+/// A body's first frame, if it has arrived.
+pub fn first_piece(body: &mut Incoming) -> Bytes {
+    body.frame().now_or_never().flatten().and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default()
+}
+
+pub fn is_whole_and_small(first: &Bytes, rest: &Incoming) -> bool {
+    first.len() <= SMALL_REQUEST && rest.is_end_stream()
+}
+
 /// A whole request body, and the memory counted for it.
 pub struct Received {
     pub body: Bytes,
-    pub held: Option<Held>,
+    pub held: Held,
 }
 
 impl Received {
     pub async fn read(
-        mut incoming: Incoming,
+        first: Bytes,
+        rest: Incoming,
         limit: usize,
         time_left: &mut Option<Duration>,
         account: &Arc<Account>,
     ) -> Result<Self, Error> {
-        let first = match incoming.frame().now_or_never().flatten() {
-            Some(frame) => frame.map_err(|_| BROKEN)?.into_data().unwrap_or_default(),
-            None => Bytes::new(),
-        };
-        if incoming.is_end_stream() && first.len() <= SMALL_REQUEST {
-            return Ok(Self { body: first, held: None });
+        if is_whole_and_small(&first, &rest) {
+            return Ok(Self { body: first, held: account.hold(0) });
         }
-        Box::pin(within(time_left, Self::read_rest(first, incoming, limit, account))).await?
+        Box::pin(within(time_left, Self::read_rest(first, rest, limit, account))).await?
     }
 
     async fn read_rest(first: Bytes, mut rest: Incoming, limit: usize, account: &Arc<Account>) -> Result<Self, Error> {
@@ -92,7 +98,7 @@ impl Received {
             }
             match timeout(PATIENCE_WHEN_SCARCE, rest.frame()).await {
                 Ok(Some(frame)) => piece = frame.map_err(|_| BROKEN)?.into_data().unwrap_or_default(),
-                Ok(None) => return Ok(Self { body: body.into(), held: Some(held) }),
+                Ok(None) => return Ok(Self { body: body.into(), held }),
                 Err(_) if account.is_in_the_way() => return Err(Error::GatewayBusy),
                 Err(_) => {}
             }
@@ -101,7 +107,8 @@ impl Received {
 
     /// Counts the keys before they are decoded, since an empty one takes 2 bytes here and 32 there.
     /// What does not parse is left for the decoder to report.
-    pub fn limit_keys(&mut self, limit: usize, account: &Arc<Account>) -> Result<(), Error> {
+    pub fn with_keys_limited(mut self, limit: Option<usize>) -> Result<Self, Error> {
+        let Some(limit) = limit else { return Ok(self) };
         let mut keys = 0;
         if let Some((&[0, ..], mut fields)) = self.body.split_at_checked(PREFIX_BYTES) {
             while !fields.is_empty()
@@ -114,8 +121,8 @@ impl Received {
                 }
             }
         }
-        self.held.get_or_insert_with(|| account.hold(0)).add(keys * BYTES_PER_KEY);
-        Ok(())
+        self.held.add(keys * BYTES_PER_KEY);
+        Ok(self)
     }
 }
 

@@ -2,19 +2,21 @@
 
 use super::admin::Admin;
 use super::auth::{Auth, Grant, Identity};
-use super::cache::Handler;
+use super::cache::{Handler, Method};
 use super::health::Health;
 use super::memory::Account;
-use super::reply::Reply;
-use super::request::{MAX_REQUEST_BYTES, Received, parse_timeout};
-use crate::engine::{Engine, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};
-use crate::pb::wire::cache_service_server::{CacheServiceServer, SERVICE_NAME};
+use super::request::{self, MAX_REQUEST_BYTES, Received, parse_timeout};
+use super::stream::Incoming;
+use crate::engine::Engine;
+use crate::pb::cache_service_server::SERVICE_NAME;
 use crate::pb::{self, admin_service_server::AdminServiceServer};
 use crate::telemetry::Trace;
+use bytes::Bytes;
+use futures_util::{TryFutureExt, future::BoxFuture};
+use h2::RecvStream;
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::Full;
-use hyper::body::Incoming;
-use std::convert::Infallible;
+use std::future::ready;
 use std::sync::Arc;
 use tonic::{Status, body::Body, service::Routes};
 use tower_service::Service;
@@ -51,27 +53,24 @@ pub struct Peer {
     pub account: Arc<Account>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 enum Route {
-    Cache { method: &'static str, max_keys: Option<usize> },
+    Cache(Method),
     Health,
     Reflection,
     Admin,
-    Unknown,
 }
 
 impl Route {
-    fn of(path: &str) -> Self {
-        let cache = |method, max_keys| Self::Cache { method, max_keys };
+    fn of(path: &str) -> Option<Self> {
+        if let Some(name) = path.strip_prefix("/cachegate.v1.CacheService/") {
+            return Method::ALL.into_iter().find(|method| method.name() == name).map(Self::Cache);
+        }
         match path {
-            "/cachegate.v1.CacheService/Get" => cache("Get", None),
-            "/cachegate.v1.CacheService/BatchGet" => cache("BatchGet", Some(MAX_GET_KEYS)),
-            "/cachegate.v1.CacheService/Invalidate" => cache("Invalidate", Some(MAX_INVALIDATE_KEYS)),
-            "/cachegate.v1.CacheService/InvalidateNamespace" => cache("InvalidateNamespace", None),
-            _ if path.starts_with("/cachegate.v1.AdminService/") => Self::Admin,
-            _ if path.starts_with("/grpc.health.v1.Health/") => Self::Health,
-            _ if path.starts_with("/grpc.reflection.") => Self::Reflection,
-            _ => Self::Unknown,
+            _ if path.starts_with("/cachegate.v1.AdminService/") => Some(Self::Admin),
+            _ if path.starts_with("/grpc.health.v1.Health/") => Some(Self::Health),
+            _ if path.starts_with("/grpc.reflection.") => Some(Self::Reflection),
+            _ => None,
         }
     }
 }
@@ -79,27 +78,32 @@ impl Route {
 /// All that is kept of a request's headers.
 struct Admitted {
     route: Route,
-    uri: Uri,
     encoding: Option<HeaderValue>,
     handler: Handler,
 }
 
-pub fn route(
-    peer: &Arc<Peer>,
-    request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<Reply>, Infallible>> + use<> {
+pub type Answering = BoxFuture<'static, Response<Body>>;
+
+pub fn route(peer: Arc<Peer>, request: Request<RecvStream>) -> Answering {
     let (head, body) = request.into_parts();
-    let (admitted, account) = (admit(peer, head), peer.account.clone());
-    async move {
-        let response = match admitted {
-            Ok(admitted) => dispatch(admitted, body, &account).await,
-            Err(status) => Err(status),
-        };
-        Ok(Reply::wrap(response.unwrap_or_else(Status::into_http), account))
+    let (admitted, mut body) = match admit(peer, &head) {
+        Ok(admitted) => (admitted, Incoming(body)),
+        Err(status) => return Box::pin(ready(status.into_http())),
+    };
+    if admitted.route == Route::Reflection {
+        return admitted.call_other(head.uri, Body::new(body));
     }
+    let first = request::first_piece(&mut body);
+    if let Route::Cache(method) = admitted.route
+        && method.max_keys().is_none()
+        && request::is_whole_and_small(&first, &body)
+    {
+        return admitted.handler.serve(method, admitted.encoding, first);
+    }
+    Box::pin(receive_and_call(admitted, head.uri, first, body).unwrap_or_else(Status::into_http))
 }
 
-fn admit(peer: &Arc<Peer>, head: http::request::Parts) -> Result<Admitted, Status> {
+fn admit(peer: Arc<Peer>, head: &http::request::Parts) -> Result<Admitted, Status> {
     let (mut authorization, mut timeout, mut encoding) = (None, None, None);
     for (name, value) in &head.headers {
         match name.as_str() {
@@ -111,51 +115,50 @@ fn admit(peer: &Arc<Peer>, head: http::request::Parts) -> Result<Admitted, Statu
     }
     let (route, auth) = (Route::of(head.uri.path()), &peer.services.auth);
     // Kubernetes and load balancers probe without a token.
-    let identity = if route == Route::Health { Identity::default() } else { auth.identify(authorization)? };
-    let mut trace = None;
+    let identity = if route == Some(Route::Health) { Identity::default() } else { auth.identify(authorization)? };
+    let (route, mut trace) = (route.ok_or_else(|| Status::unimplemented("no such method"))?, None);
     match route {
-        Route::Cache { method, .. } => trace = Trace::call(SERVICE_NAME, method, &head.headers).map(Box::new),
+        Route::Cache(method) => trace = Trace::call(SERVICE_NAME, method.name(), &head.headers).map(Box::new),
         Route::Admin => auth.require(identity, Grant::Admin)?,
-        Route::Unknown => return Err(Status::unimplemented("no such method")),
         Route::Health | Route::Reflection => {}
     }
-    let handler = Handler { peer: peer.clone(), identity, timeout, trace };
-    peer.account.admit().or_else(|error| handler.finish(Err(error.into())))?;
-    Ok(Admitted { route, uri: head.uri, encoding, handler })
+    let handler = Handler { peer, identity, timeout, trace };
+    handler.peer.account.admit().or_else(|error| handler.finish(Err(error.into())))?;
+    Ok(Admitted { route, encoding, handler })
 }
 
-async fn dispatch(admitted: Admitted, body: Incoming, account: &Arc<Account>) -> Result<Response<Body>, Status> {
-    let Admitted { route, uri, encoding, mut handler } = admitted;
-    let Route::Cache { max_keys, .. } = route else {
-        return Box::pin(dispatch_other(route, request(uri, encoding, body), handler)).await;
+async fn receive_and_call(
+    mut admitted: Admitted,
+    uri: Uri,
+    first: Bytes,
+    rest: Incoming,
+) -> Result<Response<Body>, Status> {
+    let (max_bytes, max_keys) = match admitted.route {
+        Route::Cache(method) => (MAX_REQUEST_BYTES, method.max_keys()),
+        _ => (MAX_OTHER_REQUEST_BYTES, None),
     };
-    let received = Received::read(body, MAX_REQUEST_BYTES, &mut handler.timeout, account).await;
-    let received = received.and_then(|mut received| {
-        max_keys.map_or(Ok(()), |limit| received.limit_keys(limit, account))?;
-        Ok(received)
-    });
+    let handler = &mut admitted.handler;
+    let received = Received::read(first, rest, max_bytes, &mut handler.timeout, &handler.peer.account).await;
+    let received = received.and_then(|received| received.with_keys_limited(max_keys));
     let Received { body, held: _held } = received.or_else(|error| handler.finish(Err(error.into())))?;
-    // tonic allocates what a message says its length is.
-    let mut service = CacheServiceServer::new(handler).max_decoding_message_size(body.len());
-    let Ok(response) = service.call(request(uri, encoding, Full::new(body))).await;
-    Ok(response)
-}
-
-async fn dispatch_other(route: Route, request: Request<Incoming>, handler: Handler) -> Result<Response<Body>, Status> {
-    let Handler { peer, mut timeout, .. } = handler;
-    let (head, body) = request.into_parts();
-    let body = if route == Route::Reflection {
-        Body::new(body)
-    } else {
-        Body::new(Full::new(Received::read(body, MAX_OTHER_REQUEST_BYTES, &mut timeout, &peer.account).await?.body))
+    let answering = match admitted.route {
+        Route::Cache(method) => admitted.handler.serve(method, admitted.encoding, body),
+        _ => admitted.call_other(uri, Body::new(Full::new(body))),
     };
-    let Ok(response) = peer.services.others.clone().call(Request::from_parts(head, body)).await;
-    Ok(response)
+    Ok(answering.await)
 }
 
-fn request<B>(uri: Uri, encoding: Option<HeaderValue>, body: B) -> Request<B> {
+impl Admitted {
+    fn call_other(self, uri: Uri, body: Body) -> Answering {
+        let mut request = bare_request(self.encoding, body);
+        *request.uri_mut() = uri;
+        Box::pin(self.handler.peer.services.others.clone().call(request).unwrap_or_else(|never| match never {}))
+    }
+}
+
+/// With the one header that tonic reads.
+pub fn bare_request<B>(encoding: Option<HeaderValue>, body: B) -> Request<B> {
     let mut request = Request::new(body);
-    *request.uri_mut() = uri;
     if let Some(encoding) = encoding {
         request.headers_mut().insert("grpc-encoding", encoding);
     }

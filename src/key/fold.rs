@@ -13,7 +13,7 @@ pub struct Folded(CompactString);
 
 impl Folded {
     pub fn of(text: &str) -> Self {
-        if is_plain(text) {
+        if plain_number(text).is_some() {
             return Self(text.into());
         }
         let elements = text.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(text).ok()).flatten();
@@ -44,13 +44,16 @@ impl NamespaceId {
     }
 }
 
+#[inline]
 pub(super) fn hash(text: impl AsRef<[u8]>) -> u64 {
     xxhash_rust::xxh3::xxh3_64(text.as_ref())
 }
 
-/// Whether the text is a number that is its own fold, as most keys are.
-pub(super) fn is_plain(text: &str) -> bool {
-    !text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
+/// The number, if the text is one of up to 19 digits with no sign or leading zero. Such a text is its own fold.
+#[inline]
+pub(super) fn plain_number(text: &str) -> Option<u64> {
+    let digits = Some(text.as_bytes()).filter(|digits| matches!(digits, [b'1'..=b'9', ..]) && digits.len() <= 19)?;
+    digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0')))
 }
 
 pub(super) fn is_integer(text: &str) -> bool {

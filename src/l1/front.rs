@@ -25,7 +25,15 @@ impl<T> Front<T> {
     }
 
     pub fn lock(&self, hash: u64) -> MutexGuard<'_, Bucket<T>> {
-        self.0[(hash >> 32) as usize % BUCKETS].0.lock()
+        self.bucket(hash).lock()
+    }
+
+    pub fn prefetch(&self, hash: u64) {
+        std::hint::black_box(self.bucket(hash).is_locked());
+    }
+
+    fn bucket(&self, hash: u64) -> &Mutex<Bucket<T>> {
+        &self.0[(hash >> 32) as usize % BUCKETS].0
     }
 }
 

@@ -20,6 +20,9 @@ static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new("", &[include_str!
 static FILL: LazyLock<Script> = LazyLock::new(|| Script::new("", &[include_str!("fill.lua")]));
 static RENEW: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", &[include_str!("renew.lua")]));
 
+/// An entry's bytes, and its life in ms.
+type Stored = (Vec<u8>, u64);
+
 #[derive(Clone, PartialEq, Eq)]
 pub struct Token(pub(super) Vec<u8>);
 
@@ -80,7 +83,7 @@ impl Session {
         self.store(token, futures_util::future::join_all(big.into_iter().map(encode_big)).await).await;
     }
 
-    async fn store(&self, token: &Token, entries: Vec<(Key, Option<(Vec<u8>, u64)>)>) {
+    async fn store(&self, token: &Token, entries: Vec<(Key, Option<Stored>)>) {
         if entries.is_empty() {
             return;
         }

@@ -224,7 +224,7 @@ impl Shared {
         // Kept across turns of the loop, since it holds the namespace's place in the line for connections.
         let mut admission = Box::pin(self.admit());
         while let Some(due) = self.next_due() {
-            let Ok((share, slot, token)) = tokio::time::timeout(due.since(Moment::now()), &mut admission).await else {
+            let Ok((share, slot, token)) = tokio::time::timeout_at(due.into(), &mut admission).await else {
                 self.shed_overdue(Moment::now(), Error::OriginBusy);
                 continue;
             };

@@ -3,7 +3,7 @@
 use crate::support::gateway::{Gateway, PRODUCT, Setup, cachegate};
 use crate::support::process::{Process, eventually, eventually_some, free_port};
 use crate::support::proxy::Proxy;
-use crate::support::shop::shop;
+use crate::support::sqlite::shop;
 use serde_json::{Value, json};
 use std::net::TcpListener;
 use std::process::Command;

@@ -77,6 +77,7 @@ async fn with_the_pool_full_the_caller_runs_the_refresh() {
     shop.database.execute("UPDATE product SET name = 'renamed'").await;
     shop.gate.hold_replies_containing("renamed");
     assert_eq!(read(&gateway, 1).await, stale("product 1", Tier::L1));
+    shop.gate.reply_held().await;
     assert_eq!(read(&gateway, 2).await, stale("product 2", Tier::L1));
 
     let runner = spawn_get(&gateway, 3);

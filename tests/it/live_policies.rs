@@ -3,7 +3,7 @@
 use crate::support::gateway::{Gateway, PRODUCT};
 use crate::support::process::{eventually, eventually_some};
 use crate::support::redis::Redis;
-use crate::support::shop::shop;
+use crate::support::sqlite::shop;
 use cachegate::pb::Tier;
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -5,6 +5,7 @@
 mod support;
 
 mod admin;
+mod api;
 mod bloom;
 mod check_and_init;
 mod commands;
@@ -14,9 +15,13 @@ mod generated;
 mod history;
 mod hot_and_big_keys;
 mod invalidation;
+mod lifecycle;
 mod live_policies;
 mod origin;
 mod redis_outage;
+mod security;
+mod slow_clients;
 mod stampede;
 mod topologies;
+mod traces;
 mod warm_up;

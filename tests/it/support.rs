@@ -1,10 +1,12 @@
 //! Real servers on free loopback ports, and ways to break them.
-#![allow(dead_code, unused_macros)]
 
 #[macro_use]
 pub mod database;
 pub mod gateway;
+pub mod http2;
+pub mod otlp;
 pub mod process;
 pub mod proxy;
 pub mod redis;
 pub mod shop;
+pub mod sqlite;

@@ -67,7 +67,8 @@ async fn batched_answers_equal_unbatched_ones(database: Database) {
     let origin = origin(&database.origin_config());
     let spelling = |random: &mut Rng| SPELLINGS[random.usize(..SPELLINGS.len())].to_owned();
     let pair = |random: &mut Rng| serde_json::json!([random.u8(..8), spelling(random)]).to_string();
-    let kinds: [(Policy, &dyn Fn(&mut Rng) -> String); 5] = [
+    type Draw<'a> = &'a dyn Fn(&mut Rng) -> String;
+    let kinds: [(Policy, Draw); 5] = [
         (policy("id = :key", KeyType::Int), &|random| random.i8(-2..45).to_string()),
         (policy(":key = n", KeyType::Int), &|random| random.u8(..10).to_string()),
         (policy("loose = :key", KeyType::String), &spelling),

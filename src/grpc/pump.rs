@@ -1,0 +1,195 @@
+//! Moves one connection's bytes and runs its calls, a turn at a time.
+//!
+//! A turn goes in stages: read, parse, run the calls, encode, write. All of them together overflow the CPU's
+//! instruction cache, so it pays to do one stage for many calls before the next.
+
+use super::buffers::{Buffers, Gathered, Stream};
+use super::memory::Account;
+use super::reply::Piece;
+use super::router::{self, Peer};
+use super::stream;
+use futures_util::{FutureExt, task::AtomicWaker};
+use h2::RecvStream;
+use h2::server::{Connection, Handshake, SendResponse};
+use http::Request;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Notify;
+
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+/// Bounds the request bytes that h2 holds before a call has taken them.
+const RECEIVE_WINDOW: u32 = 256 << 10;
+/// What a reply may queue in h2 ahead of the socket.
+const SEND_AHEAD: usize = 128 << 10;
+/// A turn with no more than this has too few calls to keep a stage warm, so connections go through each together.
+const SMALL_READ: usize = 256;
+const SMALL_WRITE: usize = 4 << 10;
+const LINGER: Duration = Duration::from_secs(2);
+
+/// What the pump shares with h2, whose waker it is, and with the connection's supervisor.
+#[derive(Default)]
+pub struct Signals {
+    /// h2 has to be polled. It stays set during a turn, so that the turn's own calls do not cause another.
+    due: AtomicBool,
+    pump: AtomicWaker,
+    go_away: AtomicBool,
+    pub greeted: AtomicBool,
+    /// A call has begun since the supervisor cleared this.
+    pub called: AtomicBool,
+    /// `called` was set, or the socket is full.
+    pub stirred: Notify,
+}
+
+impl Signals {
+    pub fn go_away(self: &Arc<Self>) {
+        self.go_away.store(true, SeqCst);
+        self.wake_by_ref();
+    }
+}
+
+impl Wake for Signals {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.due.swap(true, SeqCst) {
+            self.pump.wake();
+        }
+    }
+}
+
+type Accepted = (Request<RecvStream>, SendResponse<Piece>);
+
+enum Http2 {
+    Greeting(Handshake<Buffers, Piece>),
+    Open(Connection<Buffers, Piece>),
+    Over,
+}
+
+impl Http2 {
+    fn new(buffers: Buffers, max_streams: u32) -> Self {
+        let mut builder = h2::server::Builder::new();
+        builder
+            .max_concurrent_streams(max_streams)
+            // A client whose deadlines pass cancels all its calls at once; h2's default takes 20 for an attack.
+            .max_pending_accept_reset_streams(max_streams as usize)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .initial_connection_window_size(RECEIVE_WINDOW)
+            .initial_window_size(RECEIVE_WINDOW)
+            .max_send_buffer_size(SEND_AHEAD);
+        Self::Greeting(builder.handshake(buffers))
+    }
+
+    /// Parses what has been read, and encodes what is to be written.
+    fn poll(&mut self, signals: &Signals, waker: &Waker, mut accept: impl FnMut(Accepted)) {
+        let cx = &mut Context::from_waker(waker);
+        if let Self::Greeting(handshake) = self
+            && let Poll::Ready(greeted) = handshake.poll_unpin(cx)
+        {
+            signals.greeted.store(true, Relaxed);
+            *self = greeted.map_or(Self::Over, Self::Open);
+        }
+        let Self::Open(connection) = self else { return };
+        if signals.go_away.load(SeqCst) && signals.go_away.swap(false, SeqCst) {
+            connection.graceful_shutdown();
+        }
+        while let Poll::Ready(accepted) = connection.poll_accept(cx) {
+            let Some(Ok(accepted)) = accepted else { return *self = Self::Over };
+            if !signals.called.load(Relaxed) {
+                signals.called.store(true, Relaxed);
+                signals.stirred.notify_one();
+            }
+            accept(accepted);
+        }
+    }
+}
+
+/// Runs until either side has closed the connection.
+pub async fn pump(
+    mut socket: Box<dyn Stream>,
+    peer: Arc<Peer>,
+    max_streams: u32,
+    signals: Arc<Signals>,
+) -> io::Result<()> {
+    let (buffers, waker) = (Buffers::default(), Waker::from(signals.clone()));
+    let mut http = Http2::new(buffers.clone(), max_streams);
+    let run = |(request, reply): Accepted| stream::answer(router::route(peer.clone(), request), reply, &peer.account);
+    loop {
+        let read = poll_fn(|cx| {
+            signals.pump.register(cx.waker());
+            match buffers.poll_fill(&mut socket, cx) {
+                Poll::Pending if signals.due.load(SeqCst) => Poll::Ready(Ok(0)),
+                read => read,
+            }
+        });
+        let read = read.await?;
+        signals.due.store(true, SeqCst);
+        let is_small = (1..=SMALL_READ).contains(&read);
+        if read > 0 {
+            let_others_catch_up(is_small).await;
+            let mut accepted = Vec::new();
+            http.poll(&signals, &waker, |call| accepted.push(call));
+            let_others_catch_up(is_small).await;
+            accepted.into_iter().for_each(run);
+            let_others_catch_up(is_small).await;
+        }
+        signals.due.store(false, SeqCst);
+        http.poll(&signals, &waker, run);
+
+        let Gathered { bytes, is_full } = buffers.take_gathered();
+        let_others_catch_up(is_small && bytes.len() <= SMALL_WRITE).await;
+        send(&mut socket, bytes, &peer.account, &signals).await?;
+        if matches!(http, Http2::Over) {
+            return linger(socket).await;
+        }
+        if is_full {
+            signals.due.store(true, SeqCst);
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// Goes to the back of the runtime's queue. `yield_now` would also wait for the next look at the sockets.
+async fn let_others_catch_up(mut is_wanted: bool) {
+    poll_fn(|cx| {
+        if std::mem::take(&mut is_wanted) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    })
+    .await;
+}
+
+/// While this waits there is no new turn, so a client that does not read has none of its requests read either.
+async fn send(stream: &mut Box<dyn Stream>, bytes: Vec<u8>, account: &Account, signals: &Signals) -> io::Result<()> {
+    let mut sending = pin!(async {
+        stream.write_all(&bytes).await?;
+        stream.flush().await
+    });
+    let sent = poll_fn(|cx| {
+        let sent = sending.as_mut().poll(cx);
+        account.settle(if sent.is_pending() { bytes.capacity() } else { 0 });
+        if sent.is_pending() {
+            signals.stirred.notify_one();
+        }
+        sent
+    });
+    sent.await
+}
+
+/// Reads until the client closes. Closing with bytes unread would reset the connection, and lose the last replies.
+async fn linger(mut stream: Box<dyn Stream>) -> io::Result<()> {
+    let closing = async move {
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
+    };
+    Box::pin(tokio::time::timeout(LINGER, closing)).await?
+}

@@ -1,0 +1,139 @@
+//! Memory stays bounded whatever clients leave undone, and honest ones are still served.
+#![cfg(target_os = "linux")]
+
+use crate::support::gateway::Gateway;
+use crate::support::http2::{Http2, early_status, framed, get_body};
+use crate::support::process::eventually;
+use crate::support::sqlite::{failure, shop, sized_row};
+use bytes::{BufMut, Bytes};
+use futures_util::future::join_all;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tonic::Code;
+
+const CONFIG: &str = "l1: {capacity: 64MiB}";
+const BOUND_MIB: usize = 64 * 3 / 2 + 64;
+const RELEASE_CODE_MIB: usize = 16;
+
+fn assert_bounded(gateway: &Gateway) {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.process.pid())).unwrap();
+    let mebibytes = |field| {
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap();
+        kibibytes.trim().parse::<usize>().unwrap() >> 10
+    };
+    // An unoptimised build has several times the code of the one that users run.
+    let peak = mebibytes("VmHWM:") - mebibytes("RssFile:") + RELEASE_CODE_MIB;
+    assert!(peak < BOUND_MIB, "resident memory reached {peak} MiB");
+}
+
+/// Asks on one connection for these sizes at once, and reads them all.
+async fn read_honestly(gateway: &Gateway, sizes: impl Iterator<Item = usize>) {
+    join_all(sizes.map(async |size| assert!(gateway.get("sized", size).await.unwrap().json == sized_row(size)))).await;
+}
+
+#[tokio::test]
+async fn a_client_may_pipeline_more_large_replies_than_fit_at_once() {
+    let (_database, setup) = shop(CONFIG).await;
+    let gateway = setup.start().await;
+    read_honestly(&gateway, (0..200).map(|call| (1 << 20) + call % 4)).await;
+    read_honestly(&gateway, (0..250).map(|call| 60_000 + call % 4)).await;
+    assert_bounded(&gateway);
+}
+
+#[tokio::test]
+async fn clients_that_grant_no_window_are_closed_when_others_need_the_memory() {
+    let (_database, setup) = shop(CONFIG).await;
+    let gateway = setup.start().await;
+    let mut stalled = Vec::new();
+    for size in [4_000, 100_000, 1 << 20].repeat(20) {
+        let (client, mut unread) = (Http2::connect(&gateway, 0).await, Vec::new());
+        for _ in 0..200 {
+            unread.extend(client.send("Get", &[], get_body("sized", size)).await);
+        }
+        stalled.push((client, unread));
+    }
+    assert!(gateway.get("product", 7).await.unwrap().found);
+    eventually("one is closed", async || stalled.iter().any(|(client, _)| client.connection.is_finished())).await;
+    read_honestly(&gateway, [8 << 20].into_iter()).await;
+    assert!(gateway.log().contains("did not read its replies"));
+    assert_bounded(&gateway);
+}
+
+#[tokio::test]
+async fn unread_replies_do_not_keep_rows_that_l1_has_dropped() {
+    let (_database, setup) = shop(CONFIG).await;
+    let gateway = setup.start().await;
+    let mut stalled = Vec::new();
+    for size in (0..60).map(|row| (4 << 20) + row) {
+        read_honestly(&gateway, [size].into_iter()).await;
+        let client = Http2::connect(&gateway, 1).await;
+        stalled.push((client.send("Get", &[], get_body("sized", size)).await, client));
+    }
+    assert_bounded(&gateway);
+}
+
+/// A client's side of a connection that asks for one row 250 times and allows all of it to be sent.
+fn greedy_requests(size: usize) -> Vec<u8> {
+    let mut bytes = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
+    let mut frame = |kind: u32, flags, stream, payload: &[u8]| {
+        bytes.put_u32((payload.len() as u32) << 8 | kind);
+        bytes.put_u8(flags);
+        bytes.put_u32(stream);
+        bytes.extend(payload);
+    };
+    let ((data, headers, settings, window_update), (end_stream, end_headers)) = ((0, 1, 4, 8), (1, 4));
+    frame(settings, 0, 0, &[0, 4, 0x40, 0, 0, 0]);
+    frame(window_update, 0, 0, &[0x40, 0, 0, 0]);
+    for stream in (1..500).step_by(2) {
+        frame(headers, end_headers, stream, b"\x83\x86\x01\x01h\x04\x1e/cachegate.v1.CacheService/Get");
+        frame(data, end_stream, stream, &get_body("sized", size));
+    }
+    bytes
+}
+
+#[tokio::test]
+async fn clients_that_never_read_their_socket_are_closed_too() {
+    let (_database, setup) = shop(CONFIG).await;
+    let gateway = setup.start().await;
+    let mut deaf = Vec::new();
+    for size in [20_000, 2 << 20].repeat(30) {
+        let mut socket = TcpStream::connect(gateway.address()).await.unwrap();
+        socket.write_all(&greedy_requests(size)).await.unwrap();
+        deaf.push(socket);
+    }
+    eventually("one is closed", async || gateway.log().contains("did not read its replies")).await;
+    read_honestly(&gateway, [10, 8 << 20].into_iter()).await;
+    assert_bounded(&gateway);
+}
+
+#[tokio::test]
+async fn unfinished_requests_are_shed() {
+    let (_database, setup) = shop(CONFIG).await;
+    let gateway = setup.start().await;
+    let (half, mut clients, mut calls) = (framed(&vec![0; 2 << 20]).slice(..1 << 20), Vec::new(), Vec::new());
+    for _ in 0..30 {
+        let client = Http2::connect(&gateway, 65_535).await;
+        for _ in 0..10 {
+            let (response, mut body) = client.open("Invalidate", &[("grpc-timeout", "5S")]).await.unwrap();
+            body.send_data(half.clone(), false).unwrap();
+            calls.push(async move { (failure(early_status(response).await), body).0 });
+        }
+        clients.push(client);
+    }
+    assert!(gateway.get("product", 7).await.unwrap().found);
+    assert!(join_all(calls).await.contains(&(Code::Unavailable, "GATEWAY_BUSY".into())));
+    gateway.invalidate("product", 0..10_000).await.unwrap();
+    assert_bounded(&gateway);
+}
+
+#[tokio::test]
+async fn millions_of_empty_keys_are_counted_not_decoded() {
+    let (_database, setup) = shop(CONFIG).await;
+    let gateway = setup.start().await;
+    let (client, body): (_, Bytes) = (Http2::connect(&gateway, 65_535).await, framed(&[0x12, 0].repeat(5_000_000)));
+    for method in ["BatchGet", "Invalidate"] {
+        let refused = failure(client.call(method, &[], body.clone()).await);
+        assert_eq!(refused, (Code::InvalidArgument, "TOO_MANY_KEYS".into()));
+    }
+    assert_bounded(&gateway);
+}
