@@ -101,7 +101,7 @@ impl L1 {
             absent: cache(for_absent)
                 .eviction_policy(moka::policy::EvictionPolicy::lru())
                 .build_with_hasher(Default::default()),
-            front: Front::new(),
+            front: Front::new(capacity),
             crowded: AtomicBool::new(false),
             capacity,
         }

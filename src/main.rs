@@ -6,8 +6,7 @@ use tokio::runtime::Builder;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    // In KiB. The allocator would keep the memory of a freed large row for seconds, beyond L1's bound.
-    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 2 << 10);
+    return_memory_promptly();
     let cli = cachegate::cli::Cli::parse();
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
@@ -18,6 +17,14 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// By default the allocator keeps freed memory for seconds, which takes the process past the bound that L1 sets.
+fn return_memory_promptly() {
+    const AFTER_MS: std::ffi::c_long = 10;
+    const AT_ONCE_FROM_KIB: std::ffi::c_long = 2 << 10;
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, AFTER_MS);
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, AT_ONCE_FROM_KIB);
 }
 
 fn run(cli: cachegate::cli::Cli) -> Result<(), String> {

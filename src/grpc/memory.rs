@@ -28,8 +28,9 @@ pub struct Memory {
 impl Memory {
     /// The whole process is to stay within 1.5 x `l1_capacity` + 64 MiB.
     pub fn new(l1_capacity: u64) -> Arc<Self> {
-        let share = |divisor: u64| (12 << 20) + (l1_capacity / divisor).min(1 << 30) as usize;
-        let (room_bytes, held_limit) = (share(8), share(16) as isize);
+        let share = |divisor: u64| (l1_capacity / divisor).min(1 << 30) as usize;
+        // The largest valid request has to fit `held_limit`.
+        let (room_bytes, held_limit) = ((4 << 20) + share(8), (12 << 20) + share(16) as isize);
         let room = Arc::new(Semaphore::new(room_bytes));
         Arc::new(Self { room, room_bytes, waiting: AtomicUsize::new(0), held: AtomicIsize::new(0), held_limit })
     }

@@ -30,6 +30,8 @@ const SEND_AHEAD: usize = 128 << 10;
 /// A turn with no more than this has too few calls to keep a stage warm, so connections go through each together.
 const SMALL_READ: usize = 256;
 const SMALL_WRITE: usize = 4 << 10;
+/// The frames of a Get whose headers the client has sent before.
+const SMALL_CALL: usize = 40;
 const LINGER: Duration = Duration::from_secs(2);
 
 /// What the pump shares with h2, whose waker it is, and with the connection's supervisor.
@@ -134,7 +136,7 @@ pub async fn pump(
         let is_small = (1..=SMALL_READ).contains(&read);
         if read > 0 {
             let_others_catch_up(is_small).await;
-            let mut accepted = Vec::new();
+            let mut accepted = Vec::with_capacity(read.div_ceil(SMALL_CALL).min(max_streams as usize));
             http.poll(&signals, &waker, |call| accepted.push(call));
             let_others_catch_up(is_small).await;
             accepted.into_iter().for_each(run);

@@ -5,7 +5,9 @@
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::{Arc, Weak};
 
-const BUCKETS: usize = 1 << 15;
+/// A weak reference keeps an evicted entry's own 128 bytes, so a bucket can cost a twentieth of this.
+const CAPACITY_PER_BUCKET: u64 = 8 << 10;
+const MOST_BUCKETS: u64 = 1 << 18;
 
 /// As many as fit in one cache line beside the lock.
 const WAYS: usize = 3;
@@ -19,9 +21,10 @@ struct CacheLine<T>(Mutex<Bucket<T>>);
 pub struct Bucket<T>([(u64, Weak<T>); WAYS]);
 
 impl<T> Front<T> {
-    pub fn new() -> Self {
+    pub fn new(l1_capacity: u64) -> Self {
+        let buckets = (l1_capacity / CAPACITY_PER_BUCKET).clamp(1, MOST_BUCKETS);
         let empty = || Bucket(std::array::from_fn(|_| (0, Weak::new())));
-        Self((0..BUCKETS).map(|_| CacheLine(Mutex::new(empty()))).collect())
+        Self((0..buckets).map(|_| CacheLine(Mutex::new(empty()))).collect())
     }
 
     pub fn lock(&self, hash: u64) -> MutexGuard<'_, Bucket<T>> {
@@ -33,7 +36,7 @@ impl<T> Front<T> {
     }
 
     fn bucket(&self, hash: u64) -> &Mutex<Bucket<T>> {
-        &self.0[(hash >> 32) as usize % BUCKETS].0
+        &self.0[(((hash >> 32) * self.0.len() as u64) >> 32) as usize].0
     }
 }
 

@@ -1,10 +1,10 @@
 -- KEYS: n entries, then their n fill tokens.
--- ARGV: the signature, a random text, the token's life in ms, the header's length, then the n headers last seen.
+-- ARGV: the signature, the claimant (the signature and a random text), the token's life in ms, the header's length,
+-- then the n headers last seen.
 -- Returns the token, and for each key 0 (won), 1 (the entry has changed) or its holder's token.
-local count, signature, life, header_length = #KEYS / 2, ARGV[1], ARGV[3], tonumber(ARGV[4])
-local claimant = signature .. ARGV[2]
+local count, signature, claimant, life, header_length = #KEYS / 2, ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 -- A cluster client may send this twice. The time keeps a late run from reviving a token that was voided.
-local token = claimant .. table.concat(redis.call('TIME'), '.')
+local token = claimant .. table.concat(redis.call('TIME'), '.') .. ';'
 
 local entries, claims = redis.call('MGET', unpack(KEYS, 1, count)), {}
 for i = 1, count do

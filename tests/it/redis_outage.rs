@@ -38,6 +38,25 @@ async fn gets_go_on_while_redis_is_blackholed_or_dead() {
 
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
+async fn a_claim_that_was_not_answered_in_time_leaves_no_token_to_wait_for() {
+    const A_WON_CLAIM: &str = "\r\n*1\r\n:0\r\n";
+    let shop = Shop::open().await;
+    let proxy = Proxy::start(shop.redis.port()).await;
+    let gateway = shop.replica_with(&format!("redis:\n  {}\n  timeout: 2s\n", url_of(proxy.port())), "").await;
+    read(&gateway, 1).await;
+    shop.redis.filled("product", 1).await;
+
+    proxy.hold_replies_containing(A_WON_CLAIM);
+    let get = spawn_get(&gateway, 7);
+    proxy.reply_held().await;
+    // So that it cannot merely lapse.
+    shop.redis.run("PERSIST cachegate:t:product:7").await;
+    assert_eq!(name(&get.await.unwrap()), "product 7");
+    eventually("the token is gone", async || !shop.redis.call::<bool>("EXISTS cachegate:t:product:7").await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
 async fn without_a_lease_only_a_new_read_is_fresh() {
     let mut shop = Shop::open().await;
     shop.redis.process.kill();
