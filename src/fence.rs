@@ -67,7 +67,7 @@ pub struct Position {
     pub clock: RedisClock,
 }
 
-/// Redis's clock read `millis` at some point from `asked` to `answered`. Both conversions err towards older.
+/// Redis's clock read `millis` at some point from `asked` to `answered`.
 #[derive(Clone, Copy, Debug)]
 pub struct RedisClock {
     pub millis: u64,
@@ -76,6 +76,12 @@ pub struct RedisClock {
 }
 
 impl RedisClock {
+    /// The most that it can read at a later moment.
+    pub fn latest_at(self, moment: Moment) -> u64 {
+        self.millis + 1 + moment.since(self.asked).as_micros().div_ceil(1000) as u64
+    }
+
+    /// Errs towards older, as `to_local` does.
     pub fn to_redis(self, moment: Moment) -> u64 {
         let later = moment.since(self.answered).as_millis() as u64;
         (self.millis + later).saturating_sub(self.answered.since(moment).as_micros().div_ceil(1000) as u64)

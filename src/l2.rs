@@ -9,7 +9,7 @@ pub use fill::{Claim, TOKEN_LIFE, Token};
 pub use format::{Found, Seen, Split};
 
 use crate::clock::{AtomicMoment, Moment};
-use crate::fence::Position;
+use crate::fence::{Position, RedisClock};
 use crate::key::{Folded, Key, NamespaceId};
 use crate::policy::Policy;
 use crate::redis::{Connection, Failure, Kind, Link, Redis, SHARDS, Shard};
@@ -68,6 +68,7 @@ impl L2 {
             l2: self.clone(),
             section: section.clone(),
             shard,
+            node_clock: position.clock,
             position,
             signature: 0,
         })
@@ -127,6 +128,8 @@ pub struct Session {
     section: Arc<Section>,
     shard: Shard,
     position: Arc<Position>,
+    /// Of the node that holds the keys, which in a cluster is not that of the log.
+    node_clock: RedisClock,
     /// Set by `read`, which learns the node.
     signature: u64,
 }

@@ -1,14 +1,20 @@
 -- KEYS: n entries, then their n fill tokens.
--- ARGV: the signature, the claimant (the signature and a random text), the token's life in ms, the header's length,
--- then the n headers last seen.
+-- ARGV: the signature, a random text, the token's life in ms, the header's length, the time in ms at which the
+-- caller stops waiting, then the n headers last seen.
 -- Returns the token, and for each key 0 (won), 1 (the entry has changed) or its holder's token.
-local count, signature, claimant, life, header_length = #KEYS / 2, ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local count, signature, life, header_length = #KEYS / 2, ARGV[1], ARGV[3], tonumber(ARGV[4])
+local time = redis.call('TIME')
+-- As after a stall. Nobody would use these tokens, and later loads would wait for them to lapse.
+if time[1] * 1000 + time[2] / 1000 > tonumber(ARGV[5]) then
+  return redis.error_reply('LATE the caller has stopped waiting')
+end
+local claimant = signature .. ARGV[2]
 -- A cluster client may send this twice. The time keeps a late run from reviving a token that was voided.
-local token = claimant .. table.concat(redis.call('TIME'), '.') .. ';'
+local token = claimant .. table.concat(time, '.')
 
 local entries, claims = redis.call('MGET', unpack(KEYS, 1, count)), {}
 for i = 1, count do
-  if string.sub(entries[i] or '', 1, header_length) ~= ARGV[4 + i] then
+  if string.sub(entries[i] or '', 1, header_length) ~= ARGV[5 + i] then
     claims[i] = 1
   else
     claims[i] = 0

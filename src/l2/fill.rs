@@ -36,22 +36,14 @@ pub enum Claim {
 impl Session {
     /// Returns the token that the won keys now have, and one claim for each key.
     pub async fn claim(&self, keys: &[(&Key, Seen)]) -> Result<(Token, Vec<Claim>), Failure> {
-        let signature = format!("{:016x}", self.signature);
-        let claimant = format!("{signature}{:016x}", fastrand::u64(..));
         let mut command = self.on_entries_and_tokens(&CLAIM, keys.iter().map(|(key, _)| *key));
-        command.arg(signature).arg(&claimant).arg(TOKEN_LIFE.as_millis() as u64).arg(Seen::LENGTH);
+        command.arg(format!("{:016x}", self.signature)).arg(format!("{:016x}", fastrand::u64(..)));
+        let given_up_at = self.node_clock.latest_at(Moment::now() + self.l2.redis.timeout());
+        command.arg(TOKEN_LIFE.as_millis() as u64).arg(Seen::LENGTH).arg(given_up_at);
         for (_, seen) in keys {
             command.arg(seen.bytes());
         }
-        let connection = self.watched(self.l2.link.connection()).await?;
-        let claimed = self.watched(connection.run(&CLAIM, &command)).await;
-        if let Err(Failure::Unreachable(_)) = claimed {
-            // Redis may yet run the claim, and later loads would wait for its tokens to lapse. This follows it.
-            let entries = keys.iter().map(|(key, _)| ((*key).clone(), None)).collect();
-            let give_up = self.fill_command(claimant.as_bytes(), entries);
-            tokio::spawn(async move { connection.run::<()>(&FILL, &give_up).await });
-        }
-        let (token, claims): (Vec<u8>, Vec<Value>) = claimed?;
+        let (token, claims): (Vec<u8>, Vec<Value>) = self.run(&CLAIM, &command).await?;
         let claim = |reply| match reply {
             Value::Int(0) => Claim::Won,
             Value::BulkString(holder) => Claim::HeldBy(Token(holder)),
@@ -93,18 +85,15 @@ impl Session {
     }
 
     async fn store(&self, token: &Token, entries: Vec<(Key, Option<Stored>)>) {
-        if !entries.is_empty() {
-            let _: Result<(), _> = self.run(&FILL, &self.fill_command(&token.0, entries)).await;
+        if entries.is_empty() {
+            return;
         }
-    }
-
-    fn fill_command(&self, token: &[u8], entries: Vec<(Key, Option<Stored>)>) -> Cmd {
         let mut command = self.on_entries_and_tokens(&FILL, entries.iter().map(|(key, _)| key));
-        command.arg(token);
+        command.arg(&token.0);
         for (_, stored) in entries {
             command.arg(stored.unwrap_or_default());
         }
-        command
+        let _: Result<(), _> = self.run(&FILL, &command).await;
     }
 
     pub(super) fn life_ms(&self, entry: &Entry) -> u64 {

@@ -3,6 +3,7 @@
 use super::Session;
 use super::format::{self, Found, Seen};
 use crate::clock::Moment;
+use crate::fence::RedisClock;
 use crate::key::Key;
 use crate::redis::{Failure, Kind, Link, Script, info_field};
 use redis::{Cmd, Value};
@@ -20,7 +21,10 @@ impl Session {
     pub async fn read(&mut self, keys: &[&Key], first: bool) -> Result<Vec<(Seen, Found)>, Failure> {
         let position = self.position.clone();
         let (node, values) = if self.l2.redis.names.clustered {
-            self.watched(self.read_shard(keys)).await?
+            let asked = Moment::now();
+            let (node, values, millis) = self.watched(self.read_shard(keys)).await?;
+            self.node_clock = RedisClock { millis, asked, answered: Moment::now() };
+            (node, values)
         } else {
             let from_replica = if first { self.read_replica(keys).await } else { None };
             let values = match from_replica {
@@ -60,7 +64,7 @@ impl Session {
         Err(connection.discard("this Redis node is not the one that holds the log"))
     }
 
-    async fn read_shard(&self, keys: &[&Key]) -> Result<(String, Value), Failure> {
+    async fn read_shard(&self, keys: &[&Key]) -> Result<(String, Value, u64), Failure> {
         let mut command = READ_SHARD.command(keys.len());
         self.add_names(&mut command, Kind::Entry, keys.iter().copied());
         self.l2.link.connection().await?.run(&READ_SHARD, &command).await

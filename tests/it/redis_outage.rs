@@ -38,21 +38,26 @@ async fn gets_go_on_while_redis_is_blackholed_or_dead() {
 
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
-async fn a_claim_that_was_not_answered_in_time_leaves_no_token_to_wait_for() {
-    const A_WON_CLAIM: &str = "\r\n*1\r\n:0\r\n";
+async fn a_claim_that_redis_runs_too_late_leaves_no_token_to_wait_for() {
     let shop = Shop::open().await;
     let proxy = Proxy::start(shop.redis.port()).await;
     let gateway = shop.replica_with(&format!("redis:\n  {}\n  timeout: 2s\n", url_of(proxy.port())), "").await;
     read(&gateway, 1).await;
     shop.redis.filled("product", 1).await;
 
-    proxy.hold_replies_containing(A_WON_CLAIM);
+    // Redis stalls between the read, whose reply has this word, and the claim.
+    proxy.hold_replies_containing("master_replid");
     let get = spawn_get(&gateway, 7);
     proxy.reply_held().await;
-    // So that it cannot merely lapse.
-    shop.redis.run("PERSIST cachegate:t:product:7").await;
+    shop.redis.process.pause();
+    proxy.release();
     assert_eq!(name(&get.await.unwrap()), "product 7");
-    eventually("the token is gone", async || !shop.redis.call::<bool>("EXISTS cachegate:t:product:7").await).await;
+    shop.redis.process.resume();
+    eventually("the claim has run", async || {
+        assert!(!shop.redis.call::<bool>("EXISTS cachegate:t:product:7").await);
+        shop.redis.call::<String>("INFO errorstats").await.contains("errorstat_LATE")
+    })
+    .await;
 }
 
 #[tokio::test]

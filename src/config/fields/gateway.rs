@@ -43,7 +43,7 @@ const ORIGIN: &[Field] = &[
 
 const BREAKER: &[Field] = &[
     default("failures", int(1, 1_000_000), "4", "How many failures in a row open it."),
-    default("probe_every", duration("1ms", "1h"), "2s", "How often it lets a query through while open."),
+    default("probe_every", duration("1ms", "1h"), "2s", "How often the gateway tries to connect while it is open."),
 ];
 
 const REDIS: &[Field] = &[
