@@ -4,10 +4,13 @@
 -- Returns the token, and for each key 0 (won), 1 (the entry has changed) or its holder's token.
 local count, signature, life, header_length = #KEYS / 2, ARGV[1], ARGV[3], tonumber(ARGV[4])
 local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
 -- As after a stall. Nobody would use these tokens, and later loads would wait for them to lapse.
-if time[1] * 1000 + time[2] / 1000 > tonumber(ARGV[5]) then
+if now > tonumber(ARGV[5]) then
   return redis.error_reply('LATE the caller has stopped waiting')
 end
+-- A fixed moment, since the stall may also come in the middle of this script.
+local lapses_at = string.format('%.0f', now + life)
 local claimant = signature .. ARGV[2]
 -- A cluster client may send this twice. The time keeps a late run from reviving a token that was voided.
 local token = claimant .. table.concat(time, '.')
@@ -18,12 +21,12 @@ for i = 1, count do
     claims[i] = 1
   else
     claims[i] = 0
-    local holder = redis.call('SET', KEYS[count + i], token, 'NX', 'GET', 'PX', life)
+    local holder = redis.call('SET', KEYS[count + i], token, 'NX', 'GET', 'PXAT', lapses_at)
     if holder and string.sub(holder, 1, #signature) == signature and string.sub(holder, 1, #claimant) ~= claimant then
       claims[i] = holder
     elseif holder then
       -- What that holder would fill is of no use under this signature.
-      redis.call('SET', KEYS[count + i], token, 'PX', life)
+      redis.call('SET', KEYS[count + i], token, 'PXAT', lapses_at)
     end
   end
 end
