@@ -21,9 +21,10 @@ pub fn shop_config(url: &str) -> String {
     format!("origins:\n  shop:\n    url: '{url}'\n    timeout: 30s\n")
 }
 
-/// The binary, with none of the settings that the developer's own environment may hold for it.
+/// The binary, or `CACHEGATE_BINARY`, with none of the settings that the developer's own environment may hold for it.
 pub fn cachegate() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cachegate"));
+    let binary = std::env::var_os("CACHEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_cachegate").into());
+    let mut command = Command::new(binary);
     let prefixes = ["CACHEGATE_", "OTEL_", "RUST_LOG"];
     for (name, _) in std::env::vars_os() {
         if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
