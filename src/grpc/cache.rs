@@ -60,7 +60,7 @@ pub struct Handler {
 }
 
 impl Handler {
-    /// Calls tonic as its generated server would, but for three allocations a call.
+    /// Calls tonic directly, since its generated server would add three allocations to each call.
     pub fn serve(self, method: Method, encoding: Option<HeaderValue>, body: Bytes) -> Answering {
         match method {
             Method::Get => Box::pin(async move { unary(encoding, body, |request| self.get(request)).await }),
