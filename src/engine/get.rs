@@ -248,14 +248,10 @@ impl<'a> Lookup<'a> {
         let l1_changed = namespace.flights.landings() != landings;
         let mut seated = Vec::with_capacity(self.wanted.len());
         for wanted in std::mem::take(&mut self.wanted) {
-            if l1_changed && let Some(resident) = namespace.read_fresh_l1(view, &wanted.key) {
-                self.serve(
-                    wanted.index,
-                    &wanted.key,
-                    (&resident.entry, Trust::Verified, Tier::L1),
-                    view.now,
-                    view.now,
-                )?;
+            if l1_changed
+                && let Some((resident, trust)) = namespace.read_settled_l1(view, &wanted.key, self.call.require_fresh)
+            {
+                self.serve(wanted.index, &wanted.key, (&resident.entry, trust, Tier::L1), view.now, view.now)?;
             } else {
                 let seat = gate.seat(view, &wanted.key, wanted.goal);
                 seated.push((wanted, seat));

@@ -7,7 +7,7 @@ use super::key_watch::{BigKeys, HotKeys};
 use super::refresh::Refreshing;
 use super::rules::{self, Action};
 use super::stats::Stats;
-use crate::fence::View;
+use crate::fence::{Trust, View};
 use crate::key::{Key, NamespaceId};
 use crate::l1::{Partition, Resident};
 use crate::l2::Section;
@@ -85,18 +85,19 @@ impl Namespace {
         self.policy.l1_enabled.then(|| self.tiers.l1.get(self.partition, key, view.now))?
     }
 
-    /// The entry, if a load could add nothing to it.
-    pub fn read_fresh_l1(&self, view: &View, key: &Key) -> Option<Arc<Resident>> {
-        self.read_l1(view, key).filter(|resident| {
-            let trust = view.trust(key.fold_hash(), resident.generation);
-            rules::on_entry(&self.policy, &resident.entry, trust, view.now, true) != Action::Load
-        })
+    /// The entry, if it needs neither a load nor a refresh.
+    pub fn read_settled_l1(&self, view: &View, key: &Key, require_fresh: bool) -> Option<(Arc<Resident>, Trust)> {
+        let resident = self.read_l1(view, key)?;
+        let trust = view.trust(key.fold_hash(), resident.generation);
+        let action = rules::on_entry(&self.policy, &resident.entry, trust, view.now, require_fresh);
+        matches!(action, Action::Serve(_)).then_some((resident, trust))
     }
 
     /// Starts or joins a load for each key that needs one, with nobody waiting for the rows.
     pub fn load_ahead<'a>(self: &Arc<Self>, keys: impl Iterator<Item = &'a Key>) -> Vec<Option<Seat>> {
         let (mut gate, view) = (self.gate(), self.view());
-        keys.map(|key| self.read_fresh_l1(&view, key).is_none().then(|| gate.seat(&view, key, Goal::Fresh))).collect()
+        keys.map(|key| self.read_settled_l1(&view, key, true).is_none().then(|| gate.seat(&view, key, Goal::Fresh)))
+            .collect()
     }
 
     pub fn status(&self) -> pb::NamespaceStatus {

@@ -4,8 +4,10 @@ use crate::support::process::eventually;
 use crate::support::proxy::Proxy;
 use crate::support::redis::url_of;
 use crate::support::shop::{Shop, fresh, lease_becomes, name, read, request, spawn_get};
-use cachegate::pb::{Freshness, GetRequest, Tier};
+use cachegate::pb::cache_service_client::CacheServiceClient;
+use cachegate::pb::{BatchGetRequest, Freshness, GetRequest, Tier};
 use futures_util::future::join_all;
+use std::time::Duration;
 use tonic::Code;
 
 #[tokio::test]
@@ -80,6 +82,32 @@ async fn without_a_lease_only_a_new_read_is_fresh() {
     shop.redis.restart().await;
     lease_becomes(&gateway, true).await;
     assert_eq!(shop.redis.call::<Vec<String>>("KEYS cachegate:e:*").await, [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn without_a_lease_a_load_that_lands_during_a_calls_probe_is_not_repeated() {
+    let mut shop = Shop::open().await;
+    shop.redis.process.kill();
+    let gateway = shop.replica("unverified_for: 1h").await;
+    gateway.batch_get("product", 101..1_000).await.unwrap();
+    for id in 1..=20 {
+        let before = shop.database.queries().await;
+        let held = shop.hold_load(&gateway, id).await;
+        // No gate reaches inside a probe. These miss their first key, and then take long over the hits.
+        let probe = async |_| {
+            let mut client = CacheServiceClient::new(gateway.endpoint().connect_lazy());
+            let keys = [id].into_iter().chain(101..1_000).map(|key| key.to_string()).collect();
+            client.batch_get(BatchGetRequest { namespace: "product".into(), keys, ..Default::default() }).await.unwrap()
+        };
+        let release = async {
+            tokio::time::sleep(Duration::from_millis(id)).await;
+            shop.gate.release();
+        };
+        tokio::join!(join_all((0..8).map(probe)), release);
+        held.await.unwrap();
+        assert_eq!(shop.database.queries().await - before, 1);
+    }
 }
 
 #[tokio::test]
