@@ -16,8 +16,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
-/// Whether a bearer token has the admin grant.
-pub type IsAdmin = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+/// Whether the value of an `authorization` header has the admin grant.
+pub type IsAdmin = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
 
 pub struct Admin {
     pub engine: Arc<Engine>,

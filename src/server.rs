@@ -35,7 +35,7 @@ pub async fn run(
     let (draining, stopped) = (CancellationToken::new(), CancellationToken::new());
 
     let is_admin = config.auth.as_ref().map(|_| auth.clone());
-    let is_admin = is_admin.map(|auth| Arc::new(move |token: &str| auth.is_admin(token)) as _);
+    let is_admin = is_admin.map(|auth| Arc::new(move |authorization: &[u8]| auth.is_admin(authorization)) as _);
     let admin = Admin { engine: engine.clone(), ready: health.flag(), is_admin };
     let admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(listeners.admin, admin, stopped.clone())));
 

@@ -25,13 +25,13 @@ pub enum Refusal {
 
 impl Access {
     pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let host = headers.get(header::HOST).and_then(|value| value.to_str().ok());
         match self {
             // Any web site can point a name of its own at 127.0.0.1, but the browser then sends that name.
-            Self::Loopback => text(header::HOST).is_some_and(names_loopback).then_some(()).ok_or(Refusal::ForeignHost),
+            Self::Loopback => host.is_some_and(names_loopback).then_some(()).ok_or(Refusal::ForeignHost),
             Self::Remote(None) => Err(Refusal::NoAuth),
-            Self::Remote(Some(is_admin)) => match text(header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-                Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && is_admin(token.trim()) => Ok(()),
+            Self::Remote(Some(is_admin)) => match headers.get(header::AUTHORIZATION) {
+                Some(authorization) if is_admin(authorization.as_bytes()) => Ok(()),
                 _ => Err(Refusal::TokenNeeded),
             },
         }

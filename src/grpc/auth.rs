@@ -23,11 +23,11 @@ impl Auth {
         Self(clients)
     }
 
-    pub fn is_admin(&self, token: &str) -> bool {
-        self.require(self.owner_of(token.as_bytes()), Grant::Admin).is_ok()
+    /// Takes the value of the `authorization` header.
+    pub fn is_admin(&self, authorization: &[u8]) -> bool {
+        self.identify(Some(authorization)).and_then(|identity| self.require(identity, Grant::Admin)).is_ok()
     }
 
-    /// Takes the value of the `authorization` header.
     pub(super) fn identify(&self, authorization: Option<&[u8]>) -> Result<Identity, Error> {
         if self.0.is_none() {
             return Ok(Identity::default());
