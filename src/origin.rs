@@ -4,6 +4,7 @@ mod answers;
 mod breaker;
 mod catalog;
 mod cell;
+mod connect;
 mod driver;
 mod failure;
 mod load;
@@ -46,7 +47,7 @@ pub struct Origin {
 impl Origin {
     /// Connects only when first asked. The error is for a person, and holds no password.
     pub fn new(name: &str, config: &OriginConfig) -> Result<Arc<Self>, String> {
-        let address = driver::Address::parse(config).map_err(|error| format!("origin `{name}`: {error}"))?;
+        let address = connect::Address::parse(config).map_err(|error| format!("origin `{name}`: {error}"))?;
         Ok(Arc::new(Self { identity: address.identity(), pool: Pool::new(name, config, address) }))
     }
 

@@ -1,7 +1,8 @@
 //! An origin's connections. sqlx's pool pings on each acquire and release, and a dead socket keeps its place there.
 
 use super::breaker::{Breaker, Change};
-use super::driver::{Address, Argument, Connection, Description, Outcome, Sink, is_finished};
+use super::connect::Address;
+use super::driver::{Argument, Connection, Description, Outcome, Sink, is_finished};
 use super::failure::{Failure, Fault};
 use super::rate::Rate;
 use crate::clock::Moment;

@@ -8,46 +8,20 @@ use crate::origin::cell::Cell;
 use crate::origin::failure::Failure;
 use crate::sql::quote;
 use format::Format;
-use sqlx::postgres::{PgColumn, PgConnectOptions, PgRow, PgTypeInfo, PgTypeKind};
-use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, PgConnection, Row, SqlSafeStr};
+use sqlx::postgres::{PgColumn, PgRow, PgTypeInfo, PgTypeKind};
+use sqlx::{AssertSqlSafe, Column as _, Connection, Executor, PgConnection, Row, SqlSafeStr};
 use sqlx::{Statement, TypeInfo};
 use std::sync::Arc;
-use std::time::Duration;
 
 const TEXT_FORM: &str = "cachegate_text_";
 
 pub struct Session {
     pub connection: PgConnection,
     /// Behind a pooler, what opens each query's transaction. Settings for the session would leak to its other clients.
-    begin: Option<Arc<str>>,
+    pub begin: Option<Arc<str>>,
 }
 
 impl Session {
-    pub async fn open(options: &PgConnectOptions, timeout: Duration) -> Result<Self, Failure> {
-        let millis = timeout.as_millis().clamp(1, i32::MAX as u128).to_string();
-        let name = options.get_application_name().unwrap_or("cachegate");
-        let options = options.clone().application_name(name).extra_float_digits(None);
-        let settings = [("default_transaction_read_only", "on"), ("statement_timeout", &millis)];
-        // A pooler refuses these settings, or ignores them.
-        match options.clone().options(settings).connect().await {
-            Ok(mut connection) => {
-                const APPLIED: &str = "SELECT count(*) = 2 FROM pg_catalog.pg_settings WHERE source = 'client' \
-                    AND name IN ('default_transaction_read_only', 'statement_timeout')";
-                if connection.fetch_one(APPLIED).await?.try_get(0)? {
-                    return Ok(Self { connection, begin: None });
-                }
-                connection.close().await?;
-            }
-            Err(sqlx::Error::Database(error)) if error.message().contains("unsupported startup parameter") => {}
-            Err(error) => return Err(error.into()),
-        }
-        let mut connection = options.statement_cache_capacity(0).connect().await?;
-        // A pooler also takes connections while its server is down.
-        connection.execute("SELECT 1").await?;
-        let begin = format!("BEGIN READ ONLY; SET LOCAL statement_timeout = {millis}");
-        Ok(Self { connection, begin: Some(begin.into()) })
-    }
-
     pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
         self.begin().await?;
         self.connection.clear_cached_statements().await?;
