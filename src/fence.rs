@@ -33,6 +33,14 @@ impl Counters {
 pub struct Generation {
     whole: NamespaceGeneration,
     key: u32,
+    /// Of all of the namespace's keys together. `None` for a plain spelling, which only its own fold voids.
+    any_key: Option<u32>,
+}
+
+impl Generation {
+    pub fn of_plain_spelling(self) -> Self {
+        Self { any_key: None, ..self }
+    }
 }
 
 /// The part of a generation that all keys of a namespace share.
@@ -95,6 +103,7 @@ impl RedisClock {
 
 pub struct Fence {
     keys: Counters,
+    any_key: Counters,
     namespaces: Counters,
     era: AtomicU32,
     previous_era_good_at: AtomicMoment,
@@ -108,6 +117,7 @@ impl Fence {
     pub fn unleased() -> Self {
         Self {
             keys: Counters::new(18),
+            any_key: Counters::new(14),
             namespaces: Counters::new(14),
             era: AtomicU32::new(0),
             previous_era_good_at: AtomicMoment::new(Moment::LONG_AGO),
@@ -156,6 +166,7 @@ impl Fence {
 
     pub fn void_key(&self, namespace: NamespaceId, fold_hash: u64) {
         self.key_counter(namespace, fold_hash).fetch_add(1, SeqCst);
+        self.any_key.of(namespace.0).fetch_add(1, SeqCst);
     }
 
     pub fn void_namespace(&self, namespace: NamespaceId) {
@@ -195,13 +206,15 @@ impl View<'_> {
     }
 
     pub fn generation(&self, fold_hash: u64) -> Generation {
-        Generation { whole: self.whole, key: self.fence.key_counter(self.namespace, fold_hash).load(SeqCst) }
+        let key = self.fence.key_counter(self.namespace, fold_hash).load(SeqCst);
+        Generation { whole: self.whole, key, any_key: Some(self.fence.any_key.of(self.namespace.0).load(SeqCst)) }
     }
 
     #[inline]
     pub fn trust(&self, fold_hash: u64, noted: Generation) -> Trust {
         let current = self.generation(fold_hash);
-        if noted.key != current.key || noted.whole.namespace != current.whole.namespace {
+        let any_key_moved = noted.any_key.is_some() && noted.any_key != current.any_key;
+        if noted.key != current.key || any_key_moved || noted.whole.namespace != current.whole.namespace {
             return Trust::Void;
         }
         match current.whole.era.wrapping_sub(noted.whole.era) {
@@ -223,7 +236,7 @@ mod tests {
     fn an_invalidation_voids_its_key_or_namespace_and_no_other() {
         let fence = Fence::alone();
         let other = NamespaceId(2 << 8);
-        let noted = fence.view(SHOP).generation(7);
+        let noted = fence.view(SHOP).generation(7).of_plain_spelling();
         fence.void_key(SHOP, 8);
         fence.void_key(other, 7);
         fence.void_namespace(other);

@@ -1,8 +1,10 @@
 //! Keys: what callers may send, and the one spelling under which each is cached.
 
 mod fold;
+mod spellings;
 
 pub use fold::{Folded, NamespaceId};
+pub use spellings::{Equality, Spellings};
 
 use crate::error::Error;
 use compact_str::{CompactString, ToCompactString, format_compact};
@@ -20,6 +22,17 @@ pub enum KeyType {
     Int,
     String,
     Uuid,
+}
+
+impl KeyType {
+    /// As a policy writes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Int => "int",
+            Self::String => "string",
+            Self::Uuid => "uuid",
+        }
+    }
 }
 
 /// A regular expression that a whole string must match.

@@ -1,11 +1,14 @@
 //! SQL: limits, then the breaker, then a batch, then JSON.
 
 mod answers;
+mod binding;
 mod breaker;
 mod catalog;
 mod cell;
+mod check;
 mod connect;
 mod driver;
+mod equality;
 mod failure;
 mod load;
 mod plan;
@@ -16,6 +19,7 @@ mod scan;
 mod source;
 
 pub use catalog::Table;
+pub use equality::of_mysql_collation as equality_of_mysql_collation;
 pub use source::{Fetched, QueryCounters, Source};
 
 use crate::config::OriginConfig;

@@ -3,7 +3,8 @@
 mod batch;
 mod comparison;
 
-pub use batch::{Batch, Label};
+pub use batch::{Batch, LABEL_COLUMN, Label};
+pub use comparison::Probe;
 
 use crate::config::Driver;
 use crate::key::KeyRules;
@@ -12,8 +13,9 @@ use sqlparser::ast;
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 /// Whether `query` is one statement whose `:parameters` are exactly the key's parts. The error is for a person.
@@ -60,7 +62,8 @@ impl Query {
         Self::with_parts(text, driver, key.parts.iter().map(|part| part.name.clone()).collect())?.using_every_part()
     }
 
-    fn with_parts(text: &str, driver: Driver, part_names: Vec<String>) -> Result<Self, String> {
+    /// As `new`, but the text need not use every part.
+    pub fn with_parts(text: &str, driver: Driver, part_names: Vec<String>) -> Result<Self, String> {
         let dialect: &dyn Dialect = match driver {
             Driver::MySql => &MySqlDialect {},
             Driver::Postgres => &PostgreSqlDialect {},
@@ -93,6 +96,21 @@ impl Query {
             Some(part) => Err(format!("the query does not use `:{}`", self.part_names[part])),
             None => Ok(self),
         }
+    }
+
+    /// What it reads from, as written. Empty if the parser does not know the statement.
+    pub fn tables(&self) -> BTreeSet<String> {
+        let mut tables = BTreeSet::new();
+        let _ = ast::visit_relations(&self.tree, |name| {
+            tables.insert(name.to_string());
+            ControlFlow::<()>::Continue(())
+        });
+        tables
+    }
+
+    /// Whether it may select `*`.
+    pub fn has_star(&self) -> bool {
+        self.tokens.iter().any(|token| token.token == Token::Mul)
     }
 
     /// The statement for one key. `casts` has, for each part, what follows its placeholder.

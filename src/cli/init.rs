@@ -2,15 +2,22 @@
 
 use super::output::{print, printable};
 use crate::config::{self, BreakerConfig, Driver, OriginConfig, Secret};
-use crate::key::KeyType;
+use crate::entry::Value;
+use crate::key::{KeyPart, KeyRules};
 use crate::origin::{Origin, Table};
+use crate::policy::Policy;
 use crate::sql::quote;
+use futures_util::StreamExt;
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use url::Url;
 
+/// A catalog can be slower than a lookup by key.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const CONFIG: &str = "cachegate.yaml";
 const PASSWORD: &str = "${DATABASE_PASSWORD}";
 
@@ -27,18 +34,18 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), String> {
     let (driver, url) = config::origin_url(&args.url, Path::new(".")).map_err(|problem| format!("--url: {problem}"))?;
     let origin = Origin::new("main", &patient(driver, url))?;
-    let table = origin.table(&args.table).await.map_err(|problem| printable(&problem));
+    let tried = tried_policy(&origin, &args.table, driver).await.map_err(|problem| printable(&problem));
     origin.close().await;
-    let table = table?;
+    let (table, policy) = tried?;
 
-    let namespace = plain_name(&table.name);
+    let namespace = &policy.namespace;
     let (policy_file, other_spelling) = (format!("namespaces/{namespace}.yaml"), format!("namespaces/{namespace}.yml"));
     if let Some(file) = [CONFIG, &policy_file, &other_spelling].iter().find(|file| fs::symlink_metadata(file).is_ok()) {
         return Err(format!("{file} already exists, so nothing was written"));
     }
     let url = without_password(&args.url);
     fs::create_dir_all("namespaces").map_err(|error| format!("cannot make the folder namespaces: {error}"))?;
-    create(&policy_file, &policy_text(&table, driver))?;
+    create(&policy_file, &policy_text(&policy))?;
     create(CONFIG, &config_text(&url))?;
 
     let password = if url.contains(PASSWORD) { "DATABASE_PASSWORD='the password, as in the URL' " } else { "" };
@@ -49,9 +56,31 @@ pub async fn run(args: Args) -> Result<(), String> {
     ))
 }
 
-/// A catalog can be slower than a lookup by key.
+/// The table and its policy, which has found some of its rows if it has any.
+async fn tried_policy(origin: &Arc<Origin>, written: &str, driver: Driver) -> Result<(Table, Policy), String> {
+    let table = origin.table(written).await?;
+    let policy = policy(&table, driver);
+    let source = origin.source(Arc::new(policy.clone()), Arc::default());
+    source.check().await.map_err(|problems| problems.join("; "))?;
+
+    let (sender, keys) = mpsc::channel();
+    let keep = move |key| sender.send(key).map_or(ControlFlow::Break(()), ControlFlow::Continue);
+    source.scan_keys(&table.some_keys, TIMEOUT, keep).await.map_err(|error| error.to_string())?;
+    let fetched: Vec<_> = source.fetch(keys.try_iter().collect()).collect().await;
+    let values = fetched.into_iter().flat_map(|fetched| fetched.results).map(|(_, result)| result);
+    let values: Vec<_> = values.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+    if values.contains(&Value::Absent) || (values.is_empty() && !table.is_empty) {
+        return Err(format!(
+            "no key type finds the rows of `{}`, so its policy must be written by hand: take a string, and convert it \
+             in the query, as in `id = UNHEX(:key)`",
+            table.name
+        ));
+    }
+    Ok((table, policy))
+}
+
 fn patient(driver: Driver, url: Secret) -> OriginConfig {
-    let timeout = Duration::from_secs(10);
+    let timeout = TIMEOUT;
     OriginConfig {
         driver,
         url,
@@ -89,20 +118,24 @@ fn config_text(url: &str) -> String {
     )
 }
 
-fn policy_text(table: &Table, driver: Driver) -> String {
-    let type_name = |kind: &KeyType| format!("{kind:?}").to_lowercase();
-    let (names, key) = if let [(_, kind)] = &table.key[..] {
-        (vec!["key".into()], format!("  type: {}\n", type_name(kind)))
+fn policy(table: &Table, driver: Driver) -> Policy {
+    let composite = table.key.len() > 1;
+    let names = if composite { part_names(table) } else { vec!["key".into()] };
+    let named = || table.key.iter().zip(&names);
+    let parts = named().map(|((_, kind), name)| KeyPart::new(name, *kind)).collect();
+    let terms: Vec<_> = named().map(|((column, _), name)| format!("{} = :{name}", quote(column, driver))).collect();
+    let query = format!("{} WHERE {}", table.select, terms.join(" AND "));
+    Policy::new(&plain_name(&table.name), "main", &query, KeyRules { parts, composite, visible: false })
+}
+
+fn policy_text(policy: &Policy) -> String {
+    let key = if policy.key.composite {
+        let line = |part: &KeyPart| format!("    - {{name: '{}', type: {}}}\n", part.name, part.kind.name());
+        format!("  parts:\n{}", policy.key.parts.iter().map(line).collect::<String>())
     } else {
-        let names = part_names(table);
-        let parts = names.iter().zip(&table.key);
-        let parts: String =
-            parts.map(|(name, (_, kind))| format!("    - {{name: '{name}', type: {}}}\n", type_name(kind))).collect();
-        (names, format!("  parts:\n{parts}"))
+        format!("  type: {}\n", policy.key.parts[0].kind.name())
     };
-    let terms = table.key.iter().zip(names).map(|((column, _), name)| format!("{} = :{name}", quote(column, driver)));
-    let query = format!("{} WHERE {}", table.select, terms.collect::<Vec<_>>().join(" AND "));
-    format!("origin: main\nquery: {}\nkey:\n{key}ttl: 5m\n", yaml_string(&query))
+    format!("origin: main\nquery: {}\nkey:\n{key}ttl: 5m\n", yaml_string(&policy.query))
 }
 
 /// The columns' own names, if each can be a parameter.

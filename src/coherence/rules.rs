@@ -49,6 +49,12 @@ impl Rules {
         expanded
     }
 
+    /// The namespaces in which this one's keys are invalidated too.
+    pub fn sharing_keys_with(&self, source: &str) -> impl Iterator<Item = NamespaceId> {
+        let by_key = self.reach(source, Scope::Key).into_iter().filter(|(_, scope)| *scope == Scope::Key);
+        by_key.map(|(rule, _)| NamespaceId::of(&rule.dependent))
+    }
+
     /// The longest `replica_lag` among the namespaces that depend on this one.
     pub fn lag(&self, source: &str) -> Duration {
         Duration::from_millis(self.reach(source, Scope::All).iter().map(|(rule, _)| rule.lag_ms).max().unwrap_or(0))

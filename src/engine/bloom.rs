@@ -11,7 +11,7 @@ use arc_swap::ArcSwap;
 use fastbloom::AtomicBloomFilter;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -28,11 +28,13 @@ struct Built {
     /// A row inserted with no Invalidate must not stay hidden while rebuilds fail.
     overdue_at: Moment,
     keys: u64,
+    /// An unusual spelling may equal any key, so one among the rows leaves nothing to rule out.
+    all_plain: bool,
 }
 
 impl Built {
     fn is_in_use(&self, view: &View) -> bool {
-        view.is_leased() && view.whole == self.generation && view.now < self.overdue_at
+        self.all_plain && view.is_leased() && view.whole == self.generation && view.now < self.overdue_at
     }
 }
 
@@ -103,7 +105,7 @@ impl Namespace {
         }
     }
 
-    async fn build_bloom(&self, policy: &BloomPolicy, previous: Option<Arc<Built>>) -> Result<Built, Error> {
+    async fn build_bloom(self: &Arc<Self>, policy: &BloomPolicy, previous: Option<Arc<Built>>) -> Result<Built, Error> {
         let _turn = self.tiers.bloom_scans.acquire().await;
         let began = Moment::now();
         let mut expected = match &previous {
@@ -118,8 +120,13 @@ impl Namespace {
             self.bloom.set(previous.clone(), Some(filter.clone()));
             let generation = self.view().whole;
             let (filling, count) = (filter.clone(), Arc::new(AtomicU64::new(0)));
-            let counting = count.clone();
+            let all_plain = Arc::new(AtomicBool::new(true));
+            let (counting, judging, namespace) = (count.clone(), all_plain.clone(), self.clone());
             let insert = move |key: Key| {
+                if !namespace.is_plain(&key) && judging.swap(false, Relaxed) {
+                    let (key, namespace) = (namespace.policy.key.display(&key), &namespace.policy.namespace);
+                    tracing::warn!(namespace, key, "the Bloom filter is not used: a row's key has an unusual spelling");
+                }
                 filling.insert_hash(key.fold_hash());
                 counting.fetch_add(1, Relaxed);
                 ControlFlow::Continue(())
@@ -128,7 +135,15 @@ impl Namespace {
             let (keys, took) = (count.load(Relaxed), began.elapsed());
             if keys <= planned {
                 let overdue_at = Moment::now() + policy.rebuild_every + policy.rebuild_every.max(took * 2);
-                return Ok(Built { filter, generation, began, took, overdue_at, keys });
+                return Ok(Built {
+                    filter,
+                    generation,
+                    began,
+                    took,
+                    overdue_at,
+                    keys,
+                    all_plain: all_plain.load(Relaxed),
+                });
             }
             expected = keys;
         }

@@ -151,7 +151,9 @@ impl Gate<'_> {
             running.insert_unique(hash, flight.clone(), |other| hasher.hash_one(&other.key));
             flight
         });
-        Seat { trust: view.trust(key.fold_hash(), flight.generation), flight }
+        let generation =
+            if self.namespace.is_plain(key) { flight.generation.of_plain_spelling() } else { flight.generation };
+        Seat { trust: view.trust(key.fold_hash(), generation), flight }
     }
 }
 
@@ -185,11 +187,14 @@ impl Pilot {
     /// `view` is from any time since the flight began.
     pub fn land(mut self, view: &View) {
         self.landing.error = None;
-        let (Some(Found { entry, .. }), namespace) = (&self.landing.found, &self.namespace) else { return };
+        let (Some(Found { entry, tier, .. }), namespace) = (&self.landing.found, &self.namespace) else { return };
         let Flight { key, generation, .. } = &*self.flight;
         namespace.big_keys.note(key, entry, &namespace.policy, view.now);
-        if namespace.policy.l1_enabled && view.trust(key.fold_hash(), *generation) != Trust::Void {
-            namespace.tiers.l1.insert(namespace.partition, key.clone(), entry.clone(), *generation, view.now);
+        // L2 holds only plain spellings.
+        let is_plain = *tier == Tier::L2 || namespace.is_plain(key);
+        let generation = if is_plain { generation.of_plain_spelling() } else { *generation };
+        if namespace.policy.l1_enabled && view.trust(key.fold_hash(), generation) != Trust::Void {
+            namespace.tiers.l1.insert(namespace.partition, key.clone(), entry.clone(), generation, view.now);
         }
     }
 

@@ -142,7 +142,9 @@ impl<'a> Lookup<'a> {
             }
             held = Some(Box::new(Held { entry: resident.entry.clone(), trust, tier: Tier::L1 }));
         }
-        if let Some(age) = policy.bloom.as_ref().and_then(|_| namespace.bloom.rules_out(view, key)) {
+        if let Some(age) = policy.bloom.as_ref().and_then(|_| namespace.bloom.rules_out(view, key))
+            && namespace.is_plain(key)
+        {
             return self.answer(index, &Value::Absent, Tier::Filter, rules::RULED_OUT, age);
         }
         let takes_stale = policy.rebuild == Rebuild::LogicalExpire && !self.call.require_fresh;

@@ -7,7 +7,7 @@ use super::{Engine, Fleet, MAX_INVALIDATE_KEYS, check_count};
 use crate::clock::Moment;
 use crate::coherence::{Appended, Changes, FleetRules, Receipt, Rules};
 use crate::error::{CallError, Error};
-use crate::key::Folded;
+use crate::key::{Folded, Key, Spellings};
 use crate::redis::Failure;
 use crate::telemetry::Throttle;
 use bytes::Bytes;
@@ -77,12 +77,24 @@ impl Engine {
         check_count(keys, MAX_INVALIDATE_KEYS)?;
         let namespace = self.namespace(namespace)?;
         // A key that this policy rules out is sent too: another replica's policy may admit it.
-        let fold = |(index, sent): (usize, &Bytes)| match namespace.policy.key.parse(sent) {
-            Ok(parsed) => Ok(parsed.into_key().folded()),
+        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy.key.parse(sent) {
+            Ok(parsed) => Ok(parsed.into_key()),
             Err(error) => Err(error.at(index)),
         };
-        let keys = keys.iter().enumerate().map(fold).collect::<Result<_, _>>()?;
-        self.request(&namespace, Some(keys)).await
+        let keys = keys.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let are_plain = self.are_plain(&namespace, &keys);
+        self.request(&namespace, are_plain.then(|| keys.iter().map(Key::folded).collect())).await
+    }
+
+    /// Whether the keys' folds reach every spelling that equals them, here and wherever `scope: key` sends them.
+    fn are_plain(&self, source: &Namespace, keys: &[Key]) -> bool {
+        let (catalog, rules) = (self.catalog.load(), &source.policy.key);
+        let dependents = catalog.rules.sharing_keys_with(&source.policy.namespace);
+        let dependents = dependents.filter_map(|id| catalog.namespaces.get(&id)).map(|dependent| &**dependent);
+        dependents.chain([source]).all(|namespace| {
+            let spellings = namespace.source.spellings().unwrap_or_else(|| Arc::new(Spellings::assumed(rules)));
+            keys.iter().all(|key| spellings.is_plain(rules, key))
+        })
     }
 
     pub async fn invalidate_namespace(&self, namespace: &[u8]) -> Result<(), CallError> {

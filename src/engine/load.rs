@@ -148,7 +148,7 @@ impl Namespace {
                 let view = this.view();
                 let results = fetched.results.into_iter().filter_map(|(index, result)| {
                     let entry = this.land_from_origin(pilots[index].take()?, result, queued, fetched.began, &view);
-                    right.is_some().then(|| (keys[index].clone(), entry))
+                    right.is_some().then(|| (keys[index].clone(), entry.filter(|_| this.is_plain(&keys[index]))))
                 });
                 let results = results.collect();
                 futures_util::future::OptionFuture::from(

@@ -76,6 +76,11 @@ impl Namespace {
         warm_ups.spawn(retired().run_until_cancelled_owned(self.clone().warm_at_start()));
     }
 
+    /// Whether the key's own invalidation is known to be enough for it.
+    pub fn is_plain(&self, key: &Key) -> bool {
+        self.source.spellings().is_some_and(|spellings| spellings.is_plain(&self.policy.key, key))
+    }
+
     pub fn view(&self) -> View<'_> {
         self.tiers.fence.view(self.id)
     }

@@ -61,6 +61,11 @@ pub(super) fn is_integer(text: &str) -> bool {
     !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Such a text is folded as JSON only if it is valid as it stands, which `[true]` is and `[TRUE]` is not.
+pub(super) fn is_like_an_array(text: &str) -> bool {
+    fold_part(text).starts_with('[')
+}
+
 fn fold_part(text: &str) -> CompactString {
     let mut folded = CompactString::default();
     if text.is_ascii() {

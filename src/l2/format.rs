@@ -12,12 +12,13 @@
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::fence::{Position, RedisClock};
-use crate::key::{Key, KeyType, NamespaceId};
+use crate::key::{Key, NamespaceId};
 use crate::policy::{Policy, ResultShape, Scope};
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
-const FORMAT: u8 = 1;
+/// Format 1 had the same layout, but also held unusual spellings.
+const FORMAT: u8 = 2;
 const HEADER_BYTES: usize = 19;
 
 /// Longer JSON is compressed, and what is still longer goes into pieces.
@@ -148,14 +149,7 @@ fn hash_all<'a>(fields: impl IntoIterator<Item = &'a [u8]>) -> u64 {
 pub fn fingerprint(policy: &Policy, origin_identity: &str) -> u64 {
     let shape = if policy.result == ResultShape::One { "one" } else { "many" };
     let limit = policy.max_value_size.to_string();
-    let parts = policy.key.parts.iter().flat_map(|part| {
-        let kind = match part.kind {
-            KeyType::Int => "int",
-            KeyType::String => "string",
-            KeyType::Uuid => "uuid",
-        };
-        [part.name.as_str(), kind]
-    });
+    let parts = policy.key.parts.iter().flat_map(|part| [part.name.as_str(), part.kind.name()]);
     let rules = policy.invalidate_with.iter();
     let rules = rules.flat_map(|rule| [rule.namespace.as_str(), if rule.scope == Scope::Key { "key" } else { "all" }]);
     let fields = [origin_identity, &policy.query, shape, &limit].into_iter().chain(parts).chain(rules);
@@ -173,7 +167,7 @@ pub fn signature(fingerprint: u64, policy: &Policy, id: NamespaceId, position: &
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::key::{KeyRules, KeyValue};
+    use crate::key::{KeyRules, KeyType, KeyValue};
 
     fn policy() -> Policy {
         Policy::new("product", "shop", "SELECT 1", KeyRules::single(KeyType::String))
@@ -195,7 +189,7 @@ mod tests {
         let hex: String = stored.iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(
             (hex.as_str(), fingerprint(&policy, "db")),
-            ("0194a0a2c58b88d59e040302010000000009027b7d", 16071098179206869566)
+            ("0294a0a2c58b88d59e040302010000000009027b7d", 16071098179206869566)
         );
     }
 

@@ -2,13 +2,16 @@
 
 use super::cell::Cell;
 use super::driver::{Argument, Class, Column, Outcome, Reading, Sink};
+use super::equality::equality;
 use super::failure::Failure;
 use super::pool::Session;
 use super::{Origin, off_thread};
 use crate::config::{Driver, suggest};
-use crate::key::KeyType;
+use crate::key::{Equality, KeyType};
 use crate::sql::quote;
 use std::ops::ControlFlow::Continue;
+
+const SAMPLED_ROWS: usize = 20;
 
 pub struct Table {
     /// As the database spells it, without its schema.
@@ -17,6 +20,9 @@ pub struct Table {
     pub select: String,
     /// The primary key's columns, in its order.
     pub key: Vec<(String, KeyType)>,
+    /// Returns the keys of a few rows.
+    pub some_keys: String,
+    pub is_empty: bool,
 }
 
 impl Origin {
@@ -61,7 +67,11 @@ impl Catalog<'_> {
             (name, Reading::Through(function)) => format!("{function}({name}) AS {name}"),
             (name, _) => name,
         });
-        Ok(Table { name, select: format!("SELECT {} FROM {from}", selected.collect::<Vec<_>>().join(", ")), key })
+        let select = format!("SELECT {} FROM {from}", selected.collect::<Vec<_>>().join(", "));
+        let key_columns: Vec<_> = key.iter().map(|(column, _)| quote(column, driver)).collect();
+        let some_keys = format!("SELECT {} FROM {from} LIMIT {SAMPLED_ROWS}", key_columns.join(", "));
+        let is_empty = self.session.ask(&format!("SELECT 1 FROM {from} LIMIT 1")).await?.is_empty();
+        Ok(Table { name, select, key, some_keys, is_empty })
     }
 
     async fn tables(&mut self, schema: &str) -> Result<Vec<String>, Failure> {
@@ -98,18 +108,27 @@ impl Catalog<'_> {
         self.texts(sql, arguments).await
     }
 
+    /// Goes by some of the column's values wherever its type leaves a choice.
     async fn key_type(&mut self, column: &Column, from: &str) -> Result<KeyType, Failure> {
-        Ok(match column.kind.class {
-            Class::Integer | Class::Decimal | Class::OtherNumber => KeyType::Int,
-            Class::Uuid => KeyType::Uuid,
-            // As a rule, MySQL's BINARY(16).
-            Class::Binary if column.kind.name == "BINARY" => KeyType::Uuid,
-            Class::Text | Class::Binary | Class::Other => KeyType::String,
-            Class::Any => {
-                let sample = format!("SELECT typeof({}) FROM {from} LIMIT 1", quote(&column.name, self.driver));
-                if self.texts(&sample, &[]).await? == ["integer"] { KeyType::Int } else { KeyType::String }
+        let declared = match column.kind.class {
+            Class::Integer | Class::Decimal | Class::OtherNumber => return Ok(KeyType::Int),
+            Class::Uuid => return Ok(KeyType::Uuid),
+            Class::Enum | Class::Other => return Ok(KeyType::String),
+            Class::Text => {
+                let nothing = format!("(SELECT {} FROM {from} LIMIT 0)", quote(&column.name, self.driver));
+                let compares = equality(&mut self.session, self.driver, KeyType::String, &column.kind, Some(&nothing));
+                return Ok(if compares.await? == Equality::Uuid { KeyType::Uuid } else { KeyType::String });
             }
-        })
+            // As a rule, MySQL's BINARY(16).
+            Class::Binary | Class::TextInBinary if column.kind.name == "BINARY" => KeyType::Uuid,
+            Class::Binary | Class::TextInBinary | Class::Any => KeyType::String,
+        };
+        let sample = format!("SELECT {} FROM {from} LIMIT {SAMPLED_ROWS}", quote(&column.name, self.driver));
+        let mut types = KeyTypes(Vec::new());
+        let _ = self.session.run(&sample.into(), &[], &mut types).await?;
+        // Some UUIDs read as text, and in SQLite some strings read as numbers.
+        let found = [KeyType::Uuid, KeyType::String, KeyType::Int].into_iter().find(|kind| types.0.contains(kind));
+        Ok(found.unwrap_or(declared))
     }
 
     async fn texts(&mut self, sql: &str, arguments: &[&str]) -> Result<Vec<String>, Failure> {
@@ -133,13 +152,25 @@ fn choose(written: &str, tables: &[String]) -> Result<String, Failure> {
 struct Texts(Vec<String>);
 
 impl Sink for Texts {
-    fn columns(&mut self, _: &[&str]) -> Result<(), Failure> {
-        Ok(())
-    }
-
     fn row(&mut self, cells: &[Cell]) -> Outcome {
         let [Cell::Text(text)] = cells else { return Err(Failure::rejected("the catalog has a name that is no text")) };
         self.0.push(text.to_string());
+        Ok(Continue(()))
+    }
+}
+
+/// The key type that each value would need.
+struct KeyTypes(Vec<KeyType>);
+
+impl Sink for KeyTypes {
+    fn row(&mut self, cells: &[Cell]) -> Outcome {
+        let is_text = |bytes| str::from_utf8(bytes).is_ok_and(|text| !text.contains(char::is_control));
+        match cells {
+            [Cell::Null] => {}
+            [Cell::Int(_)] => self.0.push(KeyType::Int),
+            [Cell::Binary(bytes)] if bytes.len() == 16 && !is_text(bytes) => self.0.push(KeyType::Uuid),
+            _ => self.0.push(KeyType::String),
+        }
         Ok(Continue(()))
     }
 }

@@ -11,7 +11,8 @@ use super::failure::{Failure, Fault};
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use smallvec::SmallVec;
-use sqlx::{Connection as _, MySqlConnection};
+use sqlx::{Connection as _, Either, MySqlConnection};
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +41,21 @@ impl Connection {
         }
     }
 
+    /// The first row of a question about the schema, as text, or nothing. It is sent as plain text.
+    pub async fn ask(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
+        match self {
+            Self::MySql(connection) => first_row!(connection, sql),
+            Self::Postgres(session) => session.ask(sql).await,
+            Self::Sqlite(session) => session.ask(sql).await,
+        }
+    }
+
+    /// A SQLite connection would go on reading a file that has been replaced, and keep the old one's WAL beside the
+    /// new one. Opening one is cheap, so each load does.
+    pub fn may_lie_idle(&self) -> bool {
+        !matches!(self, Self::Sqlite(_))
+    }
+
     /// Says goodbye, which keeps a warning out of the server's log.
     pub async fn close(self) {
         let closing = async {
@@ -59,13 +75,16 @@ pub type Outcome = Result<ControlFlow<()>, Failure>;
 pub fn is_finished(outcome: &Outcome) -> bool {
     match outcome {
         Ok(flow) => flow.is_continue(),
-        Err(failure) => failure.private.is_some() && failure.fault != Fault::Lost,
+        Err(failure) => failure.private.is_some() && !matches!(failure.fault, Fault::Lost | Fault::Exhausted),
     }
 }
 
 pub trait Sink: Send {
     /// Called before the first row, with the columns as they are now: the table may have been altered.
-    fn columns(&mut self, names: &[&str]) -> Result<(), Failure>;
+    fn columns(&mut self, _names: &[&str]) -> Result<(), Failure> {
+        Ok(())
+    }
+
     fn row(&mut self, cells: &[Cell]) -> Outcome;
 }
 
@@ -74,8 +93,9 @@ pub enum Argument<'a> {
     Signed(i64),
     /// Only above `i64::MAX`.
     Unsigned(u64),
-    Text(std::borrow::Cow<'a, str>),
-    Bytes(&'a [u8]),
+    Text(Cow<'a, str>),
+    Bytes(Cow<'a, [u8]>),
+    Null,
 }
 
 /// A query with its arguments bound. `$unsigned` converts for a database that has no unsigned type.
@@ -85,11 +105,24 @@ macro_rules! bound {
             Argument::Signed(int) => query.bind(int),
             Argument::Unsigned(int) => query.bind($unsigned(*int)),
             Argument::Text(text) => query.bind(&**text),
-            Argument::Bytes(bytes) => query.bind(*bytes),
+            Argument::Bytes(bytes) => query.bind(&**bytes),
+            Argument::Null => query.bind(None::<&str>),
         })
     };
 }
 use bound;
+
+macro_rules! first_row {
+    ($connection:expr, $sql:expr) => {{
+        use sqlx::{Executor, Row};
+        let rows = $connection.fetch_all(sqlx::AssertSqlSafe($sql)).await;
+        rows.map_err(Failure::from).map(|rows| {
+            let Some(row) = rows.first() else { return Vec::new() };
+            (0..row.len()).map(|column| row.try_get_unchecked(column).unwrap_or_default()).collect()
+        })
+    }};
+}
+use first_row;
 
 pub struct Description {
     pub columns: Vec<Column>,
@@ -101,6 +134,8 @@ pub struct Column {
     pub name: String,
     pub kind: Type,
     pub reading: Reading,
+    /// False where PostgreSQL can send it only as text.
+    pub has_binary_form: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -119,6 +154,9 @@ pub enum Class {
     Text,
     Uuid,
     Binary,
+    /// A binary column that holds UUIDs as text.
+    TextInBinary,
+    Enum,
     /// Dates and all else that is written as text.
     Other,
     /// SQLite's columns of no fixed type.
@@ -145,9 +183,22 @@ trait Decoder: Sized + Send {
     fn cell<'r>(&self, row: &'r Self::Row) -> Option<Cell<'r>>;
 }
 
-async fn stream<D: Decoder>(mut rows: BoxStream<'_, sqlx::Result<D::Row>>, sink: &mut impl Sink) -> Outcome {
-    let mut decoders = None;
-    while let Some(row) = rows.try_next().await.map_err(Failure::of_execution)? {
+/// `replies` has each row, and a summary after each result set.
+async fn stream<D: Decoder, Summary>(
+    mut replies: BoxStream<'_, sqlx::Result<Either<Summary, D::Row>>>,
+    sink: &mut impl Sink,
+) -> Outcome {
+    let (mut decoders, mut summaries) = (None, 0);
+    while let Some(reply) = replies.try_next().await.map_err(Failure::of_execution)? {
+        let row = match (reply, summaries) {
+            (Either::Right(row), 0) => row,
+            // MySQL's CALL ends with a summary of its own.
+            (Either::Left(_), 0 | 1) => {
+                summaries += 1;
+                continue;
+            }
+            _ => return Err(Failure::rejected("it returns more than one result set")),
+        };
         if deliver::<D>(&row, &mut decoders, sink)?.is_break() {
             return Ok(ControlFlow::Break(()));
         }

@@ -17,6 +17,10 @@ pub enum Fault {
     Slow,
     /// The query, or one key's rows, are at fault.
     Rejected,
+    /// A key, or a value in its rows, does not fit its type.
+    BadValue,
+    /// The server has no room for another connection or statement.
+    Exhausted,
     BreakerOpen,
     Busy,
 }
@@ -55,9 +59,9 @@ impl Failure {
         match self.fault {
             Fault::Unreachable | Fault::Lost => Error::OriginDown,
             Fault::Silent | Fault::Slow => Error::OriginTimeout,
-            Fault::Rejected => Error::QueryRejected,
+            Fault::Rejected | Fault::BadValue => Error::QueryRejected,
             Fault::BreakerOpen => Error::BreakerOpen,
-            Fault::Busy => Error::OriginBusy,
+            Fault::Busy | Fault::Exhausted => Error::OriginBusy,
         }
     }
 }
@@ -65,7 +69,16 @@ impl Failure {
 impl From<sqlx::Error> for Failure {
     fn from(error: sqlx::Error) -> Self {
         let failure = Self::of_execution(error);
-        Self::new(failure.fault, failure.in_full())
+        let fault = if failure.fault == Fault::BadValue { Fault::Rejected } else { failure.fault };
+        Self::new(fault, failure.in_full())
+    }
+}
+
+/// `None` for what the origin rejects. Any other failure stays one.
+pub fn unless_rejected<T>(outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match outcome {
+        Err(failure) if failure.fault == Fault::Rejected => Ok(None),
+        other => other.map(Some),
     }
 }
 
@@ -76,6 +89,13 @@ fn classify(error: &dyn DatabaseError) -> (Fault, String) {
             1205 | 1317 | 1969 | 3024 => Fault::Slow,
             // Out of memory, a deadlock, a statement that needs preparing again, and a killed or idle connection.
             1037 | 1041 | 1213 | 1615 | 1927 | 4031 => Fault::Lost,
+            // Limits on connections, threads, a user's resources, prepared statements and open transactions.
+            1040 | 1135 | 1203 | 1226 | 1461 | 1637 => Fault::Exhausted,
+            // No room on a disk, in a temporary table, for sorting or for locks, and too many open files.
+            23 | 1021 | 1038 | 1114 | 1206 => Fault::Lost,
+            // Text that a character set lacks, and a value that its type does not allow.
+            1267 | 1270 | 1271 | 1292 | 1300 | 1366 | 1525 | 3854 | 3988 | 4078 => Fault::BadValue,
+            _ if error.code().is_some_and(|state| state.starts_with("22")) => Fault::BadValue,
             _ if error.code().is_some_and(|state| state.starts_with("08")) => Fault::Lost,
             _ => Fault::Rejected,
         };
@@ -85,6 +105,11 @@ fn classify(error: &dyn DatabaseError) -> (Fault, String) {
     let fault = if error.try_downcast_ref::<PgDatabaseError>().is_some() {
         match (code.as_str(), code.get(..2)) {
             ("57014" | "55P03", _) => Fault::Slow,
+            ("53300", _) => Fault::Exhausted,
+            // PgBouncer has one code for all its refusals.
+            ("08P01", _) if error.message().contains("no more connections") => Fault::Exhausted,
+            // Data, and a domain's constraint.
+            (_, Some("22" | "23")) => Fault::BadValue,
             // Connection, rollback, resources, operator and system.
             (_, Some("08" | "40" | "53" | "57" | "58")) => Fault::Lost,
             _ => Fault::Rejected,
@@ -93,8 +118,8 @@ fn classify(error: &dyn DatabaseError) -> (Fault, String) {
         match code.parse::<u32>().map(|extended| extended & 0xff) {
             // Busy, locked and interrupted.
             Ok(5 | 6 | 9) => Fault::Slow,
-            // Memory, I/O, corruption, and a file that cannot be opened or is no database.
-            Ok(7 | 10 | 11 | 14 | 26) => Fault::Lost,
+            // Memory, I/O, corruption, a full disk, and a file that cannot be opened or is no database.
+            Ok(7 | 10 | 11 | 13 | 14 | 26) => Fault::Lost,
             _ => Fault::Rejected,
         }
     };

@@ -1,6 +1,8 @@
 //! Settles a batch of keys on one connection, with as many queries as that takes.
 
 use super::answers::{Answer, Answers, MOST_BATCH_BYTES};
+use super::cell::Cell;
+use super::driver::{Outcome, Sink};
 use super::failure::{Failure, Fault};
 use super::plan::Plan;
 use super::pool::Slot;
@@ -16,11 +18,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
-
-/// The key's column may change its type without any query failing.
-const PLAN_LIFE: Duration = Duration::from_secs(60);
 
 /// A connection keeps a buffer as large as the largest row that it has read.
 const MOST_BUFFER_KEPT: usize = 2 << 20;
@@ -74,10 +72,9 @@ impl<'a> Load<'a> {
             if group.is_empty() {
                 continue;
             }
-            let reused = self.slot.is_reused();
             match self.attempt(&mut group).await {
                 Ok(()) => {}
-                Err(failure) if failure.fault == Fault::Lost && reused => self.groups.push(group),
+                Err(failure) if failure.fault == Fault::Lost && self.slot.is_reused() => self.groups.push(group),
                 Err(failure) => {
                     // The other groups would only wait to fail in the same way.
                     group.extend(self.groups.drain(..).flatten());
@@ -90,9 +87,9 @@ impl<'a> Load<'a> {
         }
     }
 
-    /// Sends at most one query. On success each key is settled or in a new group; on failure it is left in `group`.
+    /// Sends the query at most once. On success each key is settled or in a new group; on failure it is left in `group`.
     async fn attempt(&mut self, group: &mut Vec<Wanted>) -> Result<(), Failure> {
-        let _token = self.token().await?;
+        let token = self.token().await?;
         let plan = self.plan().await?;
         self.began = Moment::now();
         for wanted in group.extract_if(.., |wanted| !plan.fits(&wanted.key)) {
@@ -105,8 +102,11 @@ impl<'a> Load<'a> {
         if group.is_empty() {
             return Ok(());
         }
-        match self.query(&plan, group).await {
+        let outcome = self.query(&plan, group).await;
+        drop(token);
+        match outcome {
             Err(failure) if failure.fault == Fault::Rejected => self.recover(&plan, group, failure).await,
+            Err(failure) if failure.fault == Fault::BadValue => self.find_bad_value(&plan, group, failure).await,
             outcome => outcome,
         }
     }
@@ -122,7 +122,7 @@ impl<'a> Load<'a> {
     }
 
     async fn plan(&mut self) -> Result<Arc<Plan>, Failure> {
-        let known = || self.source.plan.load_full().filter(|plan| plan.made.elapsed() < PLAN_LIFE);
+        let known = || self.source.plan.load_full().filter(|plan| Moment::now() < plan.expires_at);
         match self.new_plan.clone().or_else(known) {
             Some(plan) => Ok(plan),
             None => Ok(self.new_plan.insert(self.source.replan(&mut self.slot).await?).clone()),
@@ -133,7 +133,10 @@ impl<'a> Load<'a> {
     async fn recover(&mut self, used: &Plan, group: &mut Vec<Wanted>, failure: Failure) -> Result<(), Failure> {
         let plan = match &self.new_plan {
             Some(plan) => plan.clone(),
-            None => self.new_plan.insert(self.source.replan(&mut self.slot).await?).clone(),
+            None => {
+                let _token = self.token().await?;
+                self.new_plan.insert(self.source.replan(&mut self.slot).await?).clone()
+            }
         };
         let mut group = std::mem::take(group);
         if plan.single.text != used.single.text {
@@ -143,6 +146,28 @@ impl<'a> Load<'a> {
             self.groups.extend([group.split_off(group.len() / 2), group]);
         } else {
             self.fail(group, &failure);
+        }
+        Ok(())
+    }
+
+    /// Finds the key at fault. It is absent if its columns cannot hold it, and fails if one of its rows was the cause.
+    async fn find_bad_value(&mut self, plan: &Plan, group: &mut Vec<Wanted>, failure: Failure) -> Result<(), Failure> {
+        if group.len() > 1 {
+            self.groups.extend([group.split_off(group.len() / 2), std::mem::take(group)]);
+            return Ok(());
+        }
+        if !group[0].key.iter().any(|part| matches!(part, KeyValue::Text(_))) {
+            self.fail(std::mem::take(group), &failure);
+            return Ok(());
+        }
+        let _token = self.token().await?;
+        let arguments = plan.arguments(&plan.key_test, &[&group[0].key]);
+        let mut session = self.slot.connection().await?;
+        self.source.counters.sent.fetch_add(1, Relaxed);
+        match session.run(&plan.key_test.text, &arguments, &mut Ignored).await {
+            Err(tested) if tested.fault == Fault::BadValue => self.settle(group.remove(0), Ok(Value::Absent)),
+            Err(tested) if tested.fault != Fault::Rejected => return Err(tested),
+            _ => self.fail(std::mem::take(group), &failure),
         }
         Ok(())
     }
@@ -200,5 +225,13 @@ impl<'a> Load<'a> {
     fn fail(&mut self, group: Vec<Wanted>, failure: &Failure) {
         let error = self.source.report(failure, group.len());
         group.into_iter().for_each(|wanted| self.settle(wanted, Err(error)));
+    }
+}
+
+struct Ignored;
+
+impl Sink for Ignored {
+    fn row(&mut self, _: &[Cell]) -> Outcome {
+        Ok(std::ops::ControlFlow::Continue(()))
     }
 }

@@ -22,6 +22,8 @@ const MAX_IDLE: Duration = Duration::from_secs(60);
 const MAX_AGE: Duration = Duration::from_secs(600);
 /// How long past its time limit the database gets to say so.
 const GRACE: Duration = Duration::from_millis(100);
+/// How long the pool does with one connection fewer, after the server had no room for it.
+const EXHAUSTED_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Pool {
     pub name: String,
@@ -34,6 +36,8 @@ pub struct Pool {
     pub waiting: AtomicUsize,
     address: Address,
     slots: Arc<Semaphore>,
+    /// How many of the slots are set aside, because the server had no room for their connections.
+    set_aside: AtomicUsize,
     /// The last one in is the first out, so that a few connections hold the prepared statements.
     idle: Mutex<Vec<Pooled>>,
     unreachable_log: Throttle,
@@ -41,8 +45,16 @@ pub struct Pool {
 
 struct Pooled {
     connection: Connection,
+    /// The time limit of its queries.
+    limit: Duration,
     opened: Moment,
     released: Option<Moment>,
+}
+
+impl Pooled {
+    fn is_worn(&self) -> bool {
+        self.opened.elapsed() > MAX_AGE || self.released.is_some_and(|at| at.elapsed() > MAX_IDLE)
+    }
 }
 
 impl Pool {
@@ -56,6 +68,7 @@ impl Pool {
             waiting: AtomicUsize::new(0),
             address,
             slots: Arc::new(Semaphore::new(config.max_connections)),
+            set_aside: AtomicUsize::new(0),
             idle: Mutex::default(),
             unreachable_log: Throttle::new(),
         })
@@ -68,15 +81,16 @@ impl Pool {
             pooled: self.idle.lock().pop(),
             limit: self.config.timeout,
             clean: true,
-            _permit: permit,
+            permit: Some(permit),
         }
     }
 
     pub fn status(&self) -> pb::OriginStatus {
+        let unused = self.slots.available_permits() + self.set_aside.load(Relaxed);
         pb::OriginStatus {
             name: self.name.clone(),
             breaker_open: self.breaker.is_open(),
-            connections_in_use: (self.config.max_connections - self.slots.available_permits()) as u64,
+            connections_in_use: self.config.max_connections.saturating_sub(unused) as u64,
             max_connections: self.config.max_connections as u64,
             waiting: self.waiting.load(Relaxed) as u64,
         }
@@ -90,7 +104,8 @@ impl Pool {
     async fn connect(self: &Arc<Self>, limit: Duration) -> Result<Pooled, Failure> {
         let began = Moment::now();
         let opened = self.open(limit).await;
-        if opened.is_err() && self.breaker.failed(began, Moment::now()) == Change::Flipped {
+        let is_down = opened.as_ref().is_err_and(|failure| failure.fault != Fault::Exhausted);
+        if is_down && self.breaker.failed(began, Moment::now()) == Change::Flipped {
             warn!(origin = self.name, "the origin's breaker opened");
             tokio::spawn(probe(Arc::downgrade(self), self.config.breaker.probe_every));
         }
@@ -98,18 +113,34 @@ impl Pool {
     }
 
     async fn open(&self, limit: Duration) -> Result<Pooled, Failure> {
-        let cause = match tokio::time::timeout(self.config.timeout, self.address.connect(limit)).await {
-            Ok(Ok(connection)) => {
-                self.answered();
-                return Ok(Pooled { connection, opened: Moment::now(), released: None });
-            }
-            Ok(Err(failure)) => failure.cause,
-            Err(_) => no_answer(self.config.timeout),
-        };
+        let Failure { fault, cause, .. } =
+            match tokio::time::timeout(self.config.timeout, self.address.connect(limit)).await {
+                Ok(Ok(connection)) => {
+                    self.answered();
+                    return Ok(Pooled { connection, limit, opened: Moment::now(), released: None });
+                }
+                Ok(Err(failure)) => failure,
+                Err(_) => Failure::new(Fault::Silent, no_answer(self.config.timeout)),
+            };
         if let Some(suppressed) = self.unreachable_log.admit() {
             warn!(origin = self.name, cause, suppressed, "cannot connect to the origin");
         }
-        Err(Failure::new(Fault::Unreachable, format!("cannot connect: {cause}")))
+        if fault == Fault::Exhausted {
+            self.answered();
+        }
+        let fault = if fault == Fault::Exhausted { fault } else { Fault::Unreachable };
+        Err(Failure::new(fault, format!("cannot connect: {cause}")))
+    }
+
+    /// Keeps a slot out of use for a while, so that loads queue for the connections that the server does allow.
+    fn set_aside(self: &Arc<Self>, permit: Option<OwnedSemaphorePermit>) {
+        let (pool, Some(permit)) = (self.clone(), permit) else { return };
+        pool.set_aside.fetch_add(1, Relaxed);
+        tokio::spawn(async move {
+            tokio::time::sleep(EXHAUSTED_PAUSE).await;
+            pool.set_aside.fetch_sub(1, Relaxed);
+            drop(permit);
+        });
     }
 
     fn answered(&self) {
@@ -140,20 +171,20 @@ pub struct Slot {
     limit: Duration,
     /// False while replies are unread, so that a connection left in the middle of a query is never used again.
     clean: bool,
-    _permit: OwnedSemaphorePermit,
+    /// `None` once a wait for room at the server has run out.
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Slot {
     /// Changes the time limit, which takes a connection of its own.
-    pub async fn with_limit(mut self, limit: Duration) -> Self {
-        self.retire().await;
+    pub fn with_limit(mut self, limit: Duration) -> Self {
         self.limit = limit;
         self
     }
 
-    /// Whether the connection has lain idle, and so may have been closed long before a query finds out.
+    /// Whether the last query went to a connection that had lain idle, and so may have been closed long before.
     pub fn is_reused(&self) -> bool {
-        self.clean && self.pooled.as_ref().is_some_and(|pooled| pooled.released.is_some())
+        self.pooled.as_ref().is_some_and(|pooled| pooled.released.is_some())
     }
 
     pub async fn connection(&mut self) -> Result<Session<'_>, Failure> {
@@ -163,20 +194,31 @@ impl Slot {
         if !std::mem::replace(&mut self.clean, true) {
             self.pooled = None;
         }
-        let worn = |pooled: &Pooled| {
-            pooled.opened.elapsed() > MAX_AGE || pooled.released.is_some_and(|at| at.elapsed() > MAX_IDLE)
-        };
-        if self.pooled.as_ref().is_some_and(worn) {
-            self.retire().await;
-        }
-        let pooled = match &mut self.pooled {
-            Some(pooled) => pooled,
-            empty => empty.insert(self.pool.connect(self.limit).await?),
+        let give_up_at = Moment::now() + self.pool.config.timeout;
+        let pooled = loop {
+            if self.pooled.as_ref().is_some_and(|pooled| pooled.is_worn() || pooled.limit != self.limit) {
+                self.retire().await;
+            }
+            if let Some(pooled) = self.pooled.take() {
+                break pooled;
+            }
+            match self.pool.connect(self.limit).await {
+                Err(failure) if failure.fault == Fault::Exhausted => self.wait_for_room(give_up_at, failure).await?,
+                connected => break connected?,
+            }
         };
         Ok(Session {
-            connection: &mut pooled.connection,
+            connection: &mut self.pooled.insert(pooled).connection,
             watch: Watch { pool: &self.pool, limit: self.limit, clean: &mut self.clean },
         })
+    }
+
+    /// Trades this slot for the next that comes free, which may bring a connection along.
+    async fn wait_for_room(&mut self, give_up_at: Moment, failure: Failure) -> Result<(), Failure> {
+        self.pool.set_aside(self.permit.take());
+        let mut next = tokio::time::timeout_at(give_up_at.into(), self.pool.slot()).await.map_err(|_| failure)?;
+        (self.permit, self.pooled) = (next.permit.take(), next.pooled.take());
+        Ok(())
     }
 
     /// Closes the connection.
@@ -189,7 +231,9 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if let Some(pooled) = self.pooled.take().filter(|_| self.clean && self.limit == self.pool.config.timeout) {
+        let is_reusable =
+            |pooled: &Pooled| pooled.limit == self.pool.config.timeout && pooled.connection.may_lie_idle();
+        if let Some(pooled) = self.pooled.take().filter(|pooled| self.clean && is_reusable(pooled)) {
             self.pool.idle.lock().push(Pooled { released: Some(Moment::now()), ..pooled });
         }
     }
@@ -203,9 +247,11 @@ pub struct Session<'a> {
 
 impl Session<'_> {
     pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
-        let finished =
-            |described: &Result<_, Failure>| described.as_ref().err().is_none_or(|it| it.fault == Fault::Rejected);
-        self.watch.over(self.connection.describe(sql), finished).await
+        self.watch.over(self.connection.describe(sql), is_answered).await
+    }
+
+    pub async fn ask(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
+        self.watch.over(self.connection.ask(sql), is_answered).await
     }
 
     pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
@@ -236,14 +282,19 @@ impl Watch<'_> {
         match outcome {
             // MySQL may cut a function short at its time limit, and return the row as if nothing had happened.
             Ok(_) if began.elapsed() >= limit => Err(Failure::new(Fault::Slow, no_answer(limit))),
-            Err(failure) if matches!(failure.fault, Fault::Lost | Fault::Silent) => {
-                // Whatever ended this connection has most likely ended the idle ones too.
+            Err(failure) if matches!(failure.fault, Fault::Lost | Fault::Silent | Fault::Exhausted) => {
+                // Whatever ended this connection has most likely ended the idle ones too. And if the server is out
+                // of prepared statements, closing them frees theirs.
                 self.pool.idle.lock().clear();
                 Err(failure)
             }
             outcome => outcome,
         }
     }
+}
+
+fn is_answered<T>(outcome: &Result<T, Failure>) -> bool {
+    outcome.as_ref().err().is_none_or(|failure| failure.fault == Fault::Rejected)
 }
 
 fn no_answer(limit: Duration) -> String {

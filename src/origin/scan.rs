@@ -47,7 +47,7 @@ impl Shared {
         let sql = query.single(&[]).text;
         let columns = slot.connection().await?.describe(&sql).await?.columns;
         check_width(&self.policy.key, columns.len())?;
-        Ok(with_text_forms(sql, &columns))
+        Ok(with_text_forms(sql, &columns, None))
     }
 
     async fn scan<State: Send>(
@@ -60,8 +60,12 @@ impl Shared {
     ) -> Result<State, Error> {
         let scan = async {
             let _turn = self.pool.scans.acquire().await;
-            let mut slot = self.pool.slot().await.with_limit(timeout).await;
+            let mut slot = self.pool.slot().await.with_limit(timeout);
             let mut rows = Rows { token: Some(self.pool.rate.token().await), state, read };
+            if self.plan.load().is_none() {
+                // Those who take the keys need to know which spellings are plain.
+                self.replan(&mut slot).await?;
+            }
             let sql = wrap(self.prepare_scan(&mut slot, &keys_query).await?);
             let mut session = slot.connection().await?;
             self.counters.sent.fetch_add(1, Relaxed);
@@ -122,7 +126,11 @@ fn key(rules: &KeyRules, cells: &[Cell]) -> Result<Option<Key>, Failure> {
             (Cell::Text(text), KeyType::String) if text.is_empty() && !rules.composite => parse(" "),
             (Cell::Text(text), KeyType::Uuid) => parse(text.trim_end()),
             (Cell::Text(text), _) => parse(text),
-            (Cell::Binary(bytes), KeyType::Uuid) => Uuid::from_slice(bytes).ok().map(KeyValue::Uuid),
+            (Cell::Bool(bool), KeyType::String) => parse(&bool.to_string()),
+            (Cell::Float(float), KeyType::Int) => parse(&f64::from(*float).to_string()),
+            (Cell::Binary(bytes), KeyType::Uuid) => {
+                Uuid::from_slice(bytes).or_else(|_| Uuid::try_parse_ascii(bytes)).ok().map(KeyValue::Uuid)
+            }
             (Cell::Binary(bytes), KeyType::String) => {
                 str::from_utf8(bytes).ok().filter(|text| !text.is_empty()).and_then(parse)
             }

@@ -1,16 +1,16 @@
 //! One policy's query on its origin: keys gather in a queue, and leave in batches as the limits allow.
 
+use super::RUNTIME;
 use super::failure::{Failure, Fault};
 use super::load::Load;
 use super::plan::{MOST_KEYS, Plan};
 use super::pool::{Pool, Slot};
 use super::queue::{Call, MOST_TIMEOUTS, MOST_WAITING_KEYS, Queue};
 use super::rate::Token;
-use super::{RUNTIME, off_thread};
 use crate::clock::Moment;
 use crate::entry::Value;
 use crate::error::Error;
-use crate::key::Key;
+use crate::key::{Key, Spellings};
 use crate::pb;
 use crate::policy::Policy;
 use crate::sql::batching_obstacle;
@@ -59,6 +59,8 @@ pub(super) struct Shared {
     pub policy: Arc<Policy>,
     pub counters: Arc<QueryCounters>,
     pub plan: ArcSwapOption<Plan>,
+    /// From the last plan that could be made.
+    spellings: ArcSwapOption<Spellings>,
     /// How many keys a query should take, from the plan and the size of recent rows.
     pub batch_size: AtomicUsize,
     pub slow_log: Throttle,
@@ -89,6 +91,7 @@ impl Source {
             policy,
             counters,
             plan: ArcSwapOption::empty(),
+            spellings: ArcSwapOption::empty(),
             batch_size: AtomicUsize::new(if batches { MOST_KEYS } else { 1 }),
             slow_log: Throttle::new(),
             failure_log: Throttle::new(),
@@ -112,42 +115,9 @@ impl Source {
         stream::unfold((replies, count), next).boxed()
     }
 
-    /// Logs what the origin has against the policy's queries, if it can be reached. Run once when a policy is applied.
-    pub async fn verify(&self) {
-        for failure in self.inspect().await.1.iter().filter(|failure| failure.fault == Fault::Rejected) {
-            tracing::error!(namespace = self.0.policy.namespace, cause = failure.cause, "the origin rejects a query");
-        }
-    }
-
-    /// Prepares the policy's queries. `Ok` has the reason if misses are not batched; `Err` has every problem.
-    pub async fn check(&self) -> Result<Option<String>, Vec<String>> {
-        match self.inspect().await {
-            (Some(plan), failures) if failures.is_empty() => Ok(plan.batches.as_ref().err().cloned()),
-            (_, failures) => Err(failures.into_iter().map(|failure| failure.cause).collect()),
-        }
-    }
-
-    async fn inspect(&self) -> (Option<Arc<Plan>>, Vec<Failure>) {
-        let shared = self.0.clone();
-        off_thread(async move {
-            // Like a scan, so that many policies at once leave connections for misses.
-            let _turn = shared.pool.scans.acquire().await;
-            let (mut slot, policy) = (shared.pool.slot().await, &shared.policy);
-            let mut failures = Vec::new();
-            let mut note = |field: &str, failure: Failure| {
-                failures.push(Failure { cause: format!("{field}: {}", failure.cause), ..failure });
-            };
-            let plan = shared.replan(&mut slot).await.map_err(|failure| note("query", failure)).ok();
-            let bloom = policy.bloom.iter().map(|bloom| ("bloom.keys_query", &bloom.keys_query));
-            let warm = policy.warm.iter().map(|warm| ("warm.keys_query", &warm.keys_query));
-            for (field, keys_query) in bloom.chain(warm).collect::<Vec<_>>() {
-                if let Err(failure) = shared.prepare_scan(&mut slot, keys_query).await {
-                    note(field, failure);
-                }
-            }
-            (plan, failures)
-        })
-        .await
+    /// Which spellings of a key are plain. `None` until the origin has been asked.
+    pub fn spellings(&self) -> Option<Arc<Spellings>> {
+        self.0.spellings.load_full()
     }
 }
 
@@ -155,6 +125,9 @@ impl Shared {
     pub async fn replan(&self, slot: &mut Slot) -> Result<Arc<Plan>, Failure> {
         let made = Plan::make(&mut slot.connection().await?, self.pool.config.driver, &self.policy).await;
         let plan = made.map(Arc::new);
+        if let Ok(plan) = &plan {
+            self.spellings.store(Some(plan.spellings.clone()));
+        }
         self.plan.store(plan.as_ref().ok().cloned());
         self.batch_size.fetch_min(plan.as_ref().map_or(MOST_KEYS, |plan| plan.most_keys()), Relaxed);
         plan

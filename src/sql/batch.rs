@@ -6,7 +6,7 @@
 use super::comparison::Comparison;
 use super::{Query, Statement, Writer, offset};
 use crate::config::Driver;
-use sqlparser::ast::{self, BinaryOperator, Expr, GroupByExpr, Select, SetExpr, visit_expressions};
+use sqlparser::ast::{self, Expr, GroupByExpr, Select, SetExpr, visit_expressions};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 use std::ops::{ControlFlow, Range};
@@ -20,6 +20,8 @@ const ROW_FUNCTIONS: &str = "abs array_length array_to_string bin_to_uuid cardin
     octet_length power printf repeat replace reverse right round row_to_json rpad rtrim sha1 sha2 sign split_part \
     sqrt st_asgeojson st_astext strftime time to_base64 to_char to_json to_jsonb trunc truncate unix_timestamp upper \
     year";
+
+pub const LABEL_COLUMN: &str = "cachegate_label";
 
 /// What a batch adds to each row as its last column, to say whose row it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +55,7 @@ impl Query {
         let tree = self.tree.as_deref().ok_or("its SQL is beyond the gateway's parser")?;
         let select = row_by_row_select(tree)?;
         self.check_tokens()?;
-        let comparisons = select.selection.iter().flat_map(|terms| self.comparisons(terms, &[BinaryOperator::And]));
+        let comparisons = select.selection.iter().flat_map(|terms| self.comparisons(terms));
         let comparisons: Vec<_> = comparisons.collect();
         if self.parameters.len() != self.part_names.len() || comparisons.len() != self.part_names.len() {
             return Err("each parameter must appear once, as `column = :name`, joined to the WHERE by AND".into());
@@ -146,7 +148,7 @@ impl Batch<'_> {
             }
             writer.push(" END");
         }
-        writer.push(" AS cachegate_label ").push(&text[self.from..first.at.start]).push("(");
+        writer.push(&format!(" AS {LABEL_COLUMN} ")).push(&text[self.from..first.at.start]).push("(");
         if self.terms.len() == 1 {
             writer.push(first.column).push(" IN (");
             for key in 0..keys {

@@ -91,6 +91,6 @@ fn doubtful_queries_are_not_batched() {
 #[test]
 fn probes_select_the_compared_column_in_its_own_scope() {
     let query = query("SELECT count(*) FROM (SELECT 1 FROM t AS x WHERE x.id = :key OR up = :key) s", Sqlite);
-    let probes: Vec<_> = query.probes().iter().map(|probe| probe.statement.text.trim().to_owned()).collect();
-    assert_eq!(probes, ["SELECT x.id FROM t AS x", "SELECT up FROM t AS x"]);
+    let probes: Vec<_> = query.probes().iter().map(|probe| probe.select.trim().to_owned()).collect();
+    assert_eq!(probes, ["SELECT x.id AS compared FROM t AS x", "SELECT up AS compared FROM t AS x"]);
 }

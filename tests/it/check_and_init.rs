@@ -9,7 +9,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-on_each_database!(check_tells_what_batches_and_lists_every_problem, init_writes_files_that_serve_the_table);
+on_each_database!(
+    check_tells_what_batches_and_lists_every_problem,
+    check_names_a_query_that_prepares_but_cannot_run,
+    init_writes_files_that_serve_the_table,
+    init_takes_the_key_type_that_finds_the_rows,
+);
 
 /// The exit code, and all that was printed.
 fn finish(command: &mut Command) -> (i32, String) {
@@ -43,6 +48,42 @@ async fn check_tells_what_batches_and_lists_every_problem(database: Database) {
     let setup = setup.policy("file", &format!("{PRODUCT}tll: 5m"));
     let problems = ["`column`: query:", "nmae", "write `type: int`", "`scan`: bloom.keys_query:", "file.yaml:4: tll"];
     assert_says(finish(&mut setup.command("check")), 1, &problems);
+}
+
+async fn check_names_a_query_that_prepares_but_cannot_run(database: Database) {
+    database.create_products(1).await;
+    database.execute("CREATE TABLE secret (id INTEGER); INSERT INTO secret VALUES (1)").await;
+    let (owner, user) = match database.driver {
+        Driver::MySql => ("root@", "CREATE USER app; GRANT ALL ON product TO app"),
+        Driver::Postgres => (
+            "postgres@",
+            "CREATE TABLE hidden AS SELECT 1 AS id; ALTER TABLE hidden ENABLE ROW LEVEL SECURITY;
+             CREATE VIEW through WITH (security_invoker) AS SELECT * FROM hidden;
+             ALTER TABLE product ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON product USING (id < 9);
+             CREATE USER app; GRANT ALL ON product, hidden, through TO app",
+        ),
+        Driver::Sqlite => ("nobody@", "SELECT 1"),
+    };
+    database.execute(user).await;
+    let check = |policy: &str| {
+        let setup = Setup::new(&shop_config(&database.url().replace(owner, "app@")));
+        finish(&mut setup.policy("it", policy).command("check"))
+    };
+    let of = |query: &str| format!("origin: shop\nquery: {query}\nkey: {{type: int}}\n");
+    assert_says(check(PRODUCT), 0, &["no problem"]);
+    assert_says(check(&of("DELETE FROM product WHERE id = :key RETURNING id")), 1, &["`it`: query:"]);
+    assert_eq!(database.rows("SELECT id FROM product").await, [["1"]]);
+    if database.driver != Driver::Sqlite {
+        assert_says(check(&of("SELECT id FROM secret WHERE id = :key")), 1, &["`it`: query:", "denied", "secret"]);
+        let scan = format!("{PRODUCT}warm: {{keys_query: SELECT id FROM secret}}");
+        assert_says(check(&scan), 1, &["warm.keys_query:", "denied"]);
+    }
+    if database.driver == Driver::Postgres {
+        for table in ["hidden", "through"] {
+            let policy = of(&format!("SELECT id FROM {table} WHERE id = :key"));
+            assert_says(check(&policy), 1, &["row-level security", table]);
+        }
+    }
 }
 
 #[test]
@@ -105,5 +146,54 @@ async fn init_writes_files_that_serve_the_table(database: Database) {
             (read("cachegate.yaml"), fs::read_dir(folder.path().join("namespaces")).unwrap().count()),
             ("mine".into(), 1)
         );
+    }
+}
+
+async fn init_takes_the_key_type_that_finds_the_rows(database: Database) {
+    const UUID: &str = "67e55044-10b1-426f-9247-bb680e5fe0c8";
+    let (text, bytes) = (format!("'{UUID}'"), format!("x'{}'", UUID.replace('-', "")));
+    let (text, bytes, text_as_bytes) = (text.as_str(), bytes.as_str(), &*format!("CAST({text} AS BLOB)"));
+    let mut cases = match database.driver {
+        Driver::MySql => vec![
+            ("BINARY(36)", text, UUID),
+            ("BINARY(16)", bytes, UUID),
+            ("VARBINARY(16)", bytes, UUID),
+            ("BINARY(16)", "'sixteen letters!'", "sixteen letters!"),
+            ("DATETIME", "'2024-02-29 13:05:00'", "2024-02-29T13:05:00"),
+            ("BINARY(4)", "x'00ff00ff'", ""),
+        ],
+        Driver::Postgres => vec![
+            ("bytea", text, UUID),
+            ("bytea", r"'\x67e5504410b1426f9247bb680e5fe0c8'", UUID),
+            ("boolean", "true", "true"),
+            ("timestamptz", "'2024-02-29 13:05:00Z'", "2024-02-29T13:05:00Z"),
+        ],
+        Driver::Sqlite => vec![
+            ("BLOB", text, UUID),
+            ("BLOB", text_as_bytes, UUID),
+            ("BLOB", bytes, UUID),
+            ("UUID", bytes, UUID),
+            ("", "7", "7"),
+        ],
+    };
+    cases.push(("DECIMAL(3, 1)", "1.5", if database.driver == Driver::Sqlite { "1.5" } else { "" }));
+    for (column, value, key) in cases {
+        let table = format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {column} PRIMARY KEY)");
+        database.execute(&format!("{table}; INSERT INTO t VALUES ({value})")).await;
+        let folder = tempfile::tempdir().unwrap();
+        let outcome = init(folder.path(), &database.url(), "t");
+        if key.is_empty() {
+            assert_says(outcome, 1, &["no key type finds the rows of `t`"]);
+            assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+            continue;
+        }
+        assert_says(outcome, 0, &["Wrote"]);
+        let policy = fs::read_to_string(folder.path().join("namespaces/t.yaml")).unwrap();
+        // A hand-written `type: uuid` finds them too.
+        let by_hand = (key == UUID).then(|| policy.replace("type: string", "type: uuid"));
+        for policy in [policy.clone()].into_iter().chain(by_hand) {
+            let setup = Setup::new(&shop_config(&database.url())).policy("t", &policy.replace("main", "shop"));
+            assert!(setup.start().await.get("t", key).await.unwrap().found, "{value} in {column}: {policy}");
+        }
     }
 }

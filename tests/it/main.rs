@@ -21,6 +21,8 @@ mod origin;
 mod redis_outage;
 mod security;
 mod slow_clients;
+mod spellings;
+mod sqlite_file;
 mod stampede;
 mod topologies;
 mod traces;

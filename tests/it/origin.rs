@@ -1,6 +1,7 @@
 //! Origins against real databases: on their own, and in `outages` behind a whole gateway.
 
 mod batching;
+mod edges;
 mod guards;
 mod outages;
 mod queries;

@@ -15,7 +15,8 @@ pub async fn describe(connection: &mut MySqlConnection, sql: &str) -> Result<Des
     let columns = statement.columns().iter().map(|column| {
         let format = Format::of(column.type_info());
         let kind = Type { name: column.type_info().name().into(), class: class(column.type_info()) };
-        Column { name: column.name().into(), kind, reading: format.map_or_else(Reading::Through, |_| Reading::Direct) }
+        let reading = format.map_or_else(Reading::Through, |_| Reading::Direct);
+        Column { name: column.name().into(), kind, reading, has_binary_form: true }
     });
     Ok(Description { columns: columns.collect(), parameters: Vec::new() })
 }
@@ -26,7 +27,7 @@ pub async fn run(
     arguments: &[Argument<'_>],
     sink: &mut impl Sink,
 ) -> Outcome {
-    stream::<Field>(connection.fetch(bound!(sql, arguments, u64::from)), sink).await
+    stream::<Field, _>(connection.fetch_many(bound!(sql, arguments, u64::from)), sink).await
 }
 
 fn class(kind: &MySqlTypeInfo) -> Class {
@@ -34,7 +35,8 @@ fn class(kind: &MySqlTypeInfo) -> Class {
         ("NULL", _) => Class::Any,
         ("DECIMAL", _) => Class::Decimal,
         ("YEAR" | "BIT" | "FLOAT" | "DOUBLE", _) => Class::OtherNumber,
-        ("ENUM" | "SET", _) => Class::Other,
+        ("ENUM", _) => Class::Enum,
+        ("SET", _) => Class::Other,
         (_, Ok(Format::Signed | Format::Unsigned)) => Class::Integer,
         (_, Ok(Format::Text)) => Class::Text,
         (_, Ok(Format::Binary)) => Class::Binary,

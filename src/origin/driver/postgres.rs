@@ -2,7 +2,9 @@
 
 mod format;
 
-use super::{Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, stream, unreadable};
+use super::{
+    Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, first_row, stream, unreadable,
+};
 use crate::config::Driver;
 use crate::origin::cell::Cell;
 use crate::origin::failure::Failure;
@@ -41,13 +43,41 @@ impl Session {
         }
         // A query with this text must not inherit the parameters' types that were inferred here.
         self.connection.clear_cached_statements().await?;
-        Ok(Description { columns: statement.columns().iter().map(describe_column).collect(), parameters })
+        let mut columns = Vec::new();
+        for column in statement.columns() {
+            columns.push(self.describe_column(column).await?);
+        }
+        Ok(Description { columns, parameters })
+    }
+
+    async fn describe_column(&mut self, column: &PgColumn) -> Result<Column, Failure> {
+        let kind = column.type_info();
+        let reading = match (Format::of(kind), kind.kind()) {
+            (Some(_), _) => Reading::Direct,
+            (None, PgTypeKind::Array(_)) => Reading::AsTextArray,
+            (None, _) => Reading::AsText,
+        };
+        let has_binary_form = reading == Reading::Direct || {
+            let oids = base_types(kind).join(", ");
+            self.ask(&format!("SELECT 1 FROM pg_catalog.pg_type WHERE oid IN ({oids}) AND typsend = 0"))
+                .await?
+                .is_empty()
+        };
+        let kind = Type { name: kind.name().into(), class: class(kind) };
+        Ok(Column { name: column.name().into(), kind, reading, has_binary_form })
+    }
+
+    pub async fn ask(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
+        self.begin().await?;
+        let row = first_row!(self.connection, sql);
+        self.end().await?;
+        row
     }
 
     pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
         self.begin().await?;
         let query = bound!(sql, arguments, |int: u64| int.to_string()).persistent(self.begin.is_none());
-        let outcome = stream::<Field>(self.connection.fetch(query), sink).await;
+        let outcome = stream::<Field, _>(self.connection.fetch_many(query), sink).await;
         if super::is_finished(&outcome) {
             self.end().await?;
         }
@@ -69,19 +99,20 @@ impl Session {
     }
 }
 
-fn describe_column(column: &PgColumn) -> Column {
-    let kind = column.type_info();
-    let reading = match (Format::of(kind), kind.kind()) {
-        (Some(_), _) => Reading::Direct,
-        (None, PgTypeKind::Array(_)) => Reading::AsTextArray,
-        (None, _) => Reading::AsText,
-    };
-    Column { name: column.name().into(), kind: Type { name: kind.name().into(), class: class(kind) }, reading }
+/// The OIDs of the types that this one is made of.
+fn base_types(kind: &PgTypeInfo) -> Vec<String> {
+    match kind.kind() {
+        PgTypeKind::Domain(inner) | PgTypeKind::Array(inner) | PgTypeKind::Range(inner) => base_types(inner),
+        PgTypeKind::Composite(fields) if !fields.is_empty() => {
+            fields.iter().flat_map(|(_, field)| base_types(field)).collect()
+        }
+        _ => vec![kind.oid().map_or(0, |oid| oid.0).to_string()],
+    }
 }
 
 fn class(kind: &PgTypeInfo) -> Class {
     match (kind.kind(), Format::of(kind)) {
-        (PgTypeKind::Enum(_), _) => Class::Other,
+        (PgTypeKind::Enum(_), _) => Class::Enum,
         (_, Some(Format::Int)) => Class::Integer,
         (_, Some(Format::Numeric)) => Class::Decimal,
         (_, Some(Format::Oid | Format::Float | Format::Double)) => Class::OtherNumber,
@@ -92,20 +123,30 @@ fn class(kind: &PgTypeInfo) -> Class {
     }
 }
 
-/// `sql`, with the text form of each column that has no `Format` as a further column. sqlx always asks for binary
-/// results, and only the server knows every type. The `*` keeps up with altered tables.
-pub fn with_text_forms(sql: Arc<str>, columns: &[Column]) -> Arc<str> {
-    let forms = columns.iter().filter_map(|column| {
-        let value = format!("result.{}", quote(&column.name, Driver::Postgres));
-        let form = match column.reading {
+/// `sql`, with the text form of each column that has no `Format`. sqlx always asks for binary results, and only the
+/// server knows every type. `label` names a column that `sql` has beyond `columns`.
+pub fn with_text_forms(sql: Arc<str>, columns: &[Column], label: Option<&str>) -> Arc<str> {
+    let quoted = |name: &str| quote(name, Driver::Postgres);
+    let form = |column: &Column| {
+        let value = format!("result.{}", quoted(&column.name));
+        match column.reading {
             Reading::AsText => format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END"),
             Reading::AsTextArray => format!("{value}::text[]"),
-            Reading::Direct | Reading::Through(_) => return None,
-        };
-        Some(format!(", {form} AS {}", text_form_name(&column.name)))
-    });
-    let forms: String = forms.collect();
-    if forms.is_empty() { sql } else { format!("SELECT result.*{forms} FROM ({sql}\n) AS result").into() }
+            Reading::Direct | Reading::Through(_) => value,
+        }
+    };
+    let as_text = columns.iter().filter(|column| matches!(column.reading, Reading::AsText | Reading::AsTextArray));
+    let selected: Vec<_> = if as_text.clone().next().is_none() {
+        return sql;
+    } else if columns.iter().all(|column| column.has_binary_form) {
+        // The `*` keeps up with altered tables.
+        let further = as_text.map(|column| format!("{} AS {}", form(column), text_form_name(&column.name)));
+        ["result.*".into()].into_iter().chain(further).collect()
+    } else {
+        let listed = columns.iter().map(|column| format!("{} AS {}", form(column), quoted(&column.name)));
+        listed.chain(label.map(quoted)).collect()
+    };
+    format!("SELECT {} FROM ({sql}\n) AS result", selected.join(", ")).into()
 }
 
 /// Hashed, because a name has at most 63 bytes.

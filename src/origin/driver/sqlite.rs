@@ -1,6 +1,8 @@
 //! SQLite, which sqlx runs on a thread for each connection.
 
-use super::{Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, stream};
+mod writers;
+
+use super::{Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, first_row, stream};
 use crate::clock::{AtomicMoment, Moment};
 use crate::origin::cell::Cell;
 use crate::origin::failure::{Failure, Fault};
@@ -9,12 +11,14 @@ use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, Row
 use sqlx::{Statement, TypeInfo, ValueRef};
 use std::sync::Arc;
 use std::time::Duration;
+use writers::Writers;
 
 pub struct Session {
     pub connection: SqliteConnection,
     timeout: Duration,
     deadline: Deadline,
     schema_version: Option<i64>,
+    writers: Arc<Writers>,
 }
 
 /// When SQLite interrupts the running query.
@@ -28,12 +32,14 @@ impl Drop for Deadline {
 
 impl Session {
     pub async fn open(options: &SqliteConnectOptions, timeout: Duration) -> Result<Self, Failure> {
+        let unopened = |error| Failure::new(Fault::Lost, format!("the file cannot be opened: {error}"));
+        let writers = Writers::of(options.get_filename()).map_err(unopened)?;
         let options = options.clone().read_only(true).create_if_missing(false).pragma("query_only", "ON");
-        let mut connection = options.busy_timeout(timeout).row_buffer_size(64).connect().await?;
+        let mut connection = options.busy_timeout(timeout).row_buffer_size(64).with_regexp().connect().await?;
         let deadline = Deadline(Arc::new(AtomicMoment::new(Moment::NEVER)));
         let watched = deadline.0.clone();
         connection.lock_handle().await?.set_progress_handler(10_000, move || Moment::now() < watched.get());
-        Ok(Self { connection, timeout, deadline, schema_version: None })
+        Ok(Self { connection, timeout, deadline, schema_version: None, writers })
     }
 
     pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
@@ -49,19 +55,27 @@ impl Session {
                 "BLOB" => Class::Binary,
                 _ => Class::Any,
             };
-            Column { name: column.name().into(), kind: Type { name: name.into(), class }, reading: Reading::Direct }
+            let kind = Type { name: name.into(), class };
+            Column { name: column.name().into(), kind, reading: Reading::Direct, has_binary_form: true }
         };
         Ok(Description { columns: statement?.columns().iter().map(describe).collect(), parameters: Vec::new() })
     }
 
     pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
         self.begin().await?;
-        let rows = self.connection.fetch(bound!(sql, arguments, |int| int as f64));
-        let outcome = stream::<Field>(rows, sink).await;
+        let rows = self.connection.fetch_many(bound!(sql, arguments, |int| int as f64));
+        let outcome = stream::<Field, _>(rows, sink).await;
         if super::is_finished(&outcome) {
             self.end().await?;
         }
         outcome
+    }
+
+    pub async fn ask(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
+        self.begin().await?;
+        let row = first_row!(self.connection, sql);
+        self.end().await?;
+        row
     }
 
     /// sqlx keeps a statement's columns from when it was prepared, so the schema must not change under it.
@@ -70,6 +84,7 @@ impl Session {
         const BEGIN: &str =
             "BEGIN; SELECT (SELECT schema_version FROM pragma_schema_version) FROM sqlite_schema LIMIT 1";
         self.deadline.0.set(Moment::now() + self.timeout);
+        self.writers.finished().await;
         let rows = self.connection.fetch_all(BEGIN).await.map_err(broken)?;
         let version = rows.first().map(|row| row.try_get(0)).transpose()?;
         if std::mem::replace(&mut self.schema_version, version) != version {

@@ -1,0 +1,216 @@
+//! How each part of a key is sent to the origin, going by what the query compares it with.
+
+use super::driver::{Argument, Class, Type};
+use super::equality::{equality, unseen};
+use super::failure::{Failure, unless_rejected};
+use super::pool::Session;
+use crate::config::Driver;
+use crate::key::{Equality, KeyPart, KeyType, KeyValue, Spellings};
+use crate::sql::{Probe, Query};
+use std::ops::RangeInclusive;
+
+/// What the origin says about the places where a query uses its key.
+pub struct KeyUse {
+    /// For each part, the class of the plain column that it meets, if it meets one.
+    pub columns: Vec<Option<Class>>,
+    pub spellings: Spellings,
+    /// Those of plain columns.
+    pub probes: Vec<Probe>,
+    /// SQLite has no row yet from which to tell whether a column holds text or bytes.
+    pub is_guess: bool,
+    /// For each part, the type to send.
+    types: Vec<Option<Type>>,
+}
+
+impl KeyUse {
+    pub async fn learn(
+        session: &mut Session<'_>,
+        driver: Driver,
+        query: &Query,
+        parts: &[KeyPart],
+    ) -> Result<Self, Failure> {
+        let (columns, types) = (vec![None; parts.len()], vec![None; parts.len()]);
+        let mut found = Self { columns, types, spellings: Spellings::default(), probes: Vec::new(), is_guess: false };
+        let mut is_seen = vec![false; parts.len()];
+        for probe in query.probes() {
+            let described = unless_rejected(session.describe(&probe.select).await)?;
+            let Some(column) = described.and_then(|described| described.columns.into_iter().next()) else { continue };
+            let part = &parts[probe.part];
+            let compares = equality(session, driver, part.kind, &column.kind, Some(&probe.nothing())).await;
+            found.spellings.add(probe.part, unless_rejected(compares)?.unwrap_or(Equality::Unknown));
+            is_seen[probe.part] = true;
+            if let Some(name) = &probe.column {
+                check_type(part, &format!("column `{name}`"), &column.kind)?;
+                found.columns[probe.part] = Some(column.kind.class);
+                found.types[probe.part] = Some(found.stored_type(session, driver, part, &probe, column.kind).await?);
+                found.probes.push(probe);
+            }
+        }
+        if driver == Driver::Postgres && !parts.is_empty() {
+            found.infer_types(session, query, parts).await?;
+        }
+        for (position, part) in parts.iter().enumerate() {
+            // Text is compared by the collation that a probe has found, but a cast to another type comes before that.
+            match &found.types[position] {
+                Some(kind) if found.columns[position].is_none() && kind.class != Class::Text => {
+                    found.spellings.add(position, equality(session, driver, part.kind, kind, None).await?);
+                }
+                _ if part.kind == KeyType::String && !is_seen[position] => {
+                    found.spellings.add(position, unseen(driver))
+                }
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+
+    /// The column's type, or where that leaves the form of its values open, the form that one of them has.
+    async fn stored_type(
+        &mut self,
+        session: &mut Session<'_>,
+        driver: Driver,
+        part: &KeyPart,
+        probe: &Probe,
+        declared: Type,
+    ) -> Result<Type, Failure> {
+        let holds_anything = driver == Driver::Sqlite && matches!(declared.class, Class::Binary | Class::Any);
+        let may_be_text = part.kind == KeyType::Uuid && declared.class == Class::Binary;
+        if part.kind == KeyType::Int || !(holds_anything || may_be_text) {
+            return Ok(declared);
+        }
+        let storage = if holds_anything { "typeof(compared)" } else { "'blob'" };
+        let values = format!("({}) AS probed WHERE compared IS NOT NULL", probe.select);
+        let sample = session.ask(&format!("SELECT {storage}, length(compared) FROM {values} LIMIT 1")).await?;
+        let class = match sample.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["blob", "36"] if part.kind == KeyType::Uuid => Class::TextInBinary,
+            ["blob", _] => Class::Binary,
+            [_, _] => Class::Any,
+            _ => {
+                self.is_guess |= holds_anything;
+                declared.class
+            }
+        };
+        Ok(Type { class, ..declared })
+    }
+
+    /// Takes the types that PostgreSQL infers for the parameters, which also covers keys that meet no plain column.
+    async fn infer_types(
+        &mut self,
+        session: &mut Session<'_>,
+        query: &Query,
+        parts: &[KeyPart],
+    ) -> Result<(), Failure> {
+        let untyped = query.single(&[]);
+        let inferred = unless_rejected(session.describe(&untyped.text).await)?.map(|described| described.parameters);
+        let mut inferred = inferred.unwrap_or_default().into_iter();
+        for &(_, part) in &untyped.arguments {
+            // Text is also its guess for a parameter that it knows nothing about.
+            let kind = inferred.next().filter(|kind| kind.class != Class::Text || parts[part].kind != KeyType::Int);
+            if let Some(kind) = &kind {
+                check_type(&parts[part], "what it meets in the query", kind)?;
+            }
+            if self.types[part].as_ref().is_none_or(|sampled| sampled.class != Class::TextInBinary) {
+                self.types[part] = kind;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn bindings(&self, driver: Driver, parts: &[KeyPart], width: IntWidth) -> Vec<Binding> {
+        parts
+            .iter()
+            .zip(&self.types)
+            .map(|(part, kind)| Binding::new(driver, part.kind, kind.as_ref(), width))
+            .collect()
+    }
+}
+
+/// How an int is sent to PostgreSQL.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IntWidth {
+    /// As `bigint`, with which a key outlives the widening of its column.
+    Widest,
+    /// As the type that was inferred, on which a function may insist.
+    Inferred,
+}
+
+/// How one part of the key is sent.
+pub struct Binding {
+    form: Form,
+    /// PostgreSQL's casts from the type that is sent to the one that is needed.
+    pub cast: String,
+    /// Integers outside it fit no column.
+    range: RangeInclusive<i128>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Int,
+    Text,
+    /// A string's UTF-8, or a UUID's 16 bytes.
+    Bytes,
+    /// A UUID's 36 characters.
+    TextAsBytes,
+}
+
+impl Binding {
+    fn new(driver: Driver, key: KeyType, needed: Option<&Type>, width: IntWidth) -> Self {
+        let (class, name) = needed.map_or((Class::Any, ""), |needed| (needed.class, &needed.name));
+        let narrow = width == IntWidth::Inferred;
+        let signed = i128::from(i64::MIN)..=i64::MAX.into();
+        let any = i128::from(i64::MIN)..=u64::MAX.into();
+        let (form, cast, range) = match (key, class, name) {
+            (KeyType::Int, ..) if driver == Driver::MySql => (Form::Int, String::new(), any),
+            (KeyType::Int, Class::Decimal, _) => (Form::Text, "::text::numeric".into(), any),
+            (KeyType::Int, _, "smallint") if narrow => (Form::Int, "::int8::int2".into(), -(1 << 15)..=(1 << 15) - 1),
+            (KeyType::Int, _, "integer") if narrow => (Form::Int, "::int8::int4".into(), -(1 << 31)..=(1 << 31) - 1),
+            (KeyType::Int, ..) => (Form::Int, "::int8".into(), signed),
+            (_, Class::Binary, _) => (Form::Bytes, "::bytea".into(), any),
+            (_, Class::TextInBinary, _) => (Form::TextAsBytes, "::bytea".into(), any),
+            (KeyType::Uuid, Class::Any | Class::Uuid, _) => (Form::Text, "::text::uuid".into(), any),
+            (_, Class::Any, _) => (Form::Text, "::text".into(), any),
+            _ => (Form::Text, format!("::text::{name}"), any),
+        };
+        Self { form, cast, range }
+    }
+
+    pub fn fits(&self, value: &KeyValue) -> bool {
+        match value {
+            KeyValue::Int(int) => self.range.contains(int),
+            _ => true,
+        }
+    }
+
+    pub fn argument<'k>(&self, value: &'k KeyValue) -> Argument<'k> {
+        match (value, self.form) {
+            (KeyValue::Int(int), Form::Int) => {
+                i64::try_from(*int).map_or(Argument::Unsigned(*int as u64), Argument::Signed)
+            }
+            (KeyValue::Int(int), _) => Argument::Text(int.to_string().into()),
+            (KeyValue::Text(text), Form::Bytes) => Argument::Bytes(text.as_bytes().into()),
+            (KeyValue::Text(text), _) => Argument::Text(text.as_str().into()),
+            (KeyValue::Uuid(uuid), Form::Bytes) => Argument::Bytes(uuid.as_bytes().into()),
+            (KeyValue::Uuid(uuid), Form::TextAsBytes) => Argument::Bytes(uuid.to_string().into_bytes().into()),
+            (KeyValue::Uuid(uuid), _) => Argument::Text(uuid.to_string().into()),
+        }
+    }
+}
+
+/// MySQL finds row 7 for the string `7abc`, and no Invalidate of key 7 would reach that entry.
+fn check_type(part: &KeyPart, place: &str, found: &Type) -> Result<(), Failure> {
+    let (fitting, advice): (&[KeyType], _) = match found.class {
+        Class::Any => return Ok(()),
+        Class::Integer | Class::Decimal | Class::OtherNumber => (&[KeyType::Int], "int"),
+        Class::Text | Class::Binary | Class::TextInBinary => (&[KeyType::String, KeyType::Uuid], "string"),
+        Class::Uuid => (&[KeyType::Uuid], "uuid"),
+        Class::Enum | Class::Other => (&[KeyType::String], "string"),
+    };
+    if fitting.contains(&part.kind) {
+        return Ok(());
+    }
+    let (name, declared) = (&part.name, part.kind.name());
+    Err(Failure::rejected(format!(
+        "`:{name}` has the key type {declared}, but {place} is {}; write `type: {advice}`",
+        found.name
+    )))
+}
