@@ -114,18 +114,25 @@ SERIES = {
     },
     "CachegatePolicyProblems": {"cachegate_policy_problems{}": ("0x40", "2x40")},
 }
+PER_NAMESPACE = {"CachegateLowHitRatio", "CachegateErrors", "CachegateSlowQueries"}
 
 
 def test_each_alert_fires_for_its_own_trouble_alone(objects: Objects, rules: Path, tmp_path: Path) -> None:
     def case(firing: str | None) -> object:
         inputs = [
-            {"series": name.replace("{", f'{{job="{JOB}",'), "values": values[alert == firing]}
+            {"series": name.replace("{", f'{{job="{JOB}",namespace="{namespace}",'), "values": values[alert == firing]}
             for alert, series in SERIES.items()
             for name, values in series.items()
+            for namespace in (("product", "stock") if alert in PER_NAMESPACE else ("shop",))
         ]
-        expected = [{"labels": f'{{alertname="{firing}"}}', "value": 1}] if firing else []
+        labels = f'alertname="{firing}",namespace="shop"'
+        expected = [{"labels": f"{{{labels}}}", "value": 1}] if firing else []
+        if firing in PER_NAMESPACE:
+            expected = [
+                {"labels": f'{{{labels},cache_namespace="{name}"}}', "value": 1} for name in ("product", "stock")
+            ]
         check = {
-            "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+            "expr": 'count by (alertname, namespace, cache_namespace) (ALERTS{alertstate="firing"})',
             "eval_time": "35m",
             "exp_samples": expected,
         }

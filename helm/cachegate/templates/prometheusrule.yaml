@@ -3,6 +3,9 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "cachegate.metadata" (list . "" .Values.prometheusRule.labels) | nindent 2 }}
 {{- $job := printf "job=%q" (include "cachegate.job" .) }}
+{{- /* Alertmanager routes by `namespace`, taking it for Kubernetes's. So the gateway's becomes `cache_namespace`. */}}
+{{- $where := printf "namespace: %q" .Release.Namespace }}
+{{- $whereInCache := printf "%s, cache_namespace: %q" $where "{{ $labels.namespace }}" }}
 {{- $limits := .Values.prometheusRule }}
 spec:
   groups:
@@ -11,7 +14,7 @@ spec:
         - alert: CachegateDown
           expr: absent(up{ {{- $job -}} } == 1)
           for: 2m
-          labels: {severity: critical}
+          labels: {severity: critical, {{ $where }}}
           annotations:
             summary: No replica answers scrapes.
         - alert: CachegateLowHitRatio
@@ -20,7 +23,7 @@ spec:
               / (sum by (job, namespace) (rate(cachegate_gets_total{ {{- $job -}} }[10m])) > 1)
               < {{ $limits.minHitRatio }}
           for: 15m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $whereInCache }}}
           annotations:
             summary: {{`The hit ratio of {{ $labels.namespace }} is {{ $value | humanizePercentage }}.`}}
         - alert: CachegateErrors
@@ -29,7 +32,7 @@ spec:
               / sum by (job, namespace) (rate(cachegate_get_duration_seconds_count{ {{- $job -}} }[5m]))
               > {{ $limits.maxErrorRatio }}
           for: 5m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $whereInCache }}}
           annotations:
             summary: {{`Of the calls to {{ $labels.namespace }}, {{ $value | humanizePercentage }} fail.`}}
         - alert: CachegateSlowQueries
@@ -38,7 +41,7 @@ spec:
               / sum by (job, namespace) (rate(cachegate_origin_queries_total{ {{- $job -}} }[5m]))
               > {{ $limits.maxSlowQueryRatio }}
           for: 10m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $whereInCache }}}
           annotations:
             summary: {{`Of the queries for {{ $labels.namespace }}, {{ $value | humanizePercentage }} are slow.`}}
         - alert: CachegateRefreshQueueFull
@@ -46,25 +49,25 @@ spec:
             avg_over_time(cachegate_refresh_queued{ {{- $job -}} }[5m])
               / cachegate_refresh_queue_capacity{ {{- $job -}} } > 0.8
           for: 5m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $where }}}
           annotations:
             summary: {{`The refresh queue of {{ $labels.instance }} is {{ $value | humanizePercentage }} full.`}}
         - alert: CachegateOriginBreakerOpen
           expr: max by (job, origin) (cachegate_origin_breaker_open{ {{- $job -}} }) == 1
           for: 1m
-          labels: {severity: critical}
+          labels: {severity: critical, {{ $where }}}
           annotations:
             summary: {{`The breaker of origin {{ $labels.origin }} is open, so misses fail.`}}
         - alert: CachegateRedisBreakerOpen
           expr: max by (job) (cachegate_redis_breaker_open{ {{- $job -}} }) == 1
           for: 1m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $where }}}
           annotations:
             summary: Redis's breaker is open, so L1 misses go to the origin.
         - alert: CachegateLeaseLost
           expr: cachegate_lease_held{ {{- $job -}} } == 0
           for: 1m
-          labels: {severity: critical}
+          labels: {severity: critical, {{ $where }}}
           annotations:
             summary: {{`Replica {{ $labels.instance }} holds no lease, so it cannot confirm invalidations.`}}
         - alert: CachegateRedisMemoryHigh
@@ -72,7 +75,7 @@ spec:
             max by (job) (cachegate_redis_used_memory_bytes{ {{- $job -}} }
               / (cachegate_redis_max_memory_bytes{ {{- $job -}} } > 0)) > 0.9
           for: 15m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $where }}}
           annotations:
             summary: {{`Redis uses {{ $value | humanizePercentage }} of its maxmemory.`}}
         - alert: CachegateRedisConnectionsHigh
@@ -80,13 +83,13 @@ spec:
             max by (job) (cachegate_redis_connected_clients{ {{- $job -}} }
               / (cachegate_redis_max_clients{ {{- $job -}} } > 0)) > 0.8
           for: 5m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $where }}}
           annotations:
             summary: {{`Redis has {{ $value | humanizePercentage }} of its maxclients connected.`}}
         - alert: CachegatePolicyProblems
           expr: max by (job) (cachegate_policy_problems{ {{- $job -}} }) > 0
           for: 2m
-          labels: {severity: warning}
+          labels: {severity: warning, {{ $where }}}
           annotations:
             summary: A policy file is broken. Running replicas keep the last good one, but new ones cannot start.
 {{- end }}
