@@ -35,9 +35,9 @@ install_debian_packages() {
 }
 
 install_conda_packages() {
-    type helm kube-{apiserver,controller-manager} kubectl etcd buf &>/dev/null && return 0
+    type helm kube-{apiserver,controller-manager,scheduler} kubectl etcd buf &>/dev/null && return 0
     if ! command -v micromamba >/dev/null; then
-        echo "Install micromamba, or put helm, kube-apiserver, kube-controller-manager, kubectl, etcd and buf on PATH." >&2
+        echo "Install micromamba, or put helm, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, etcd and buf on PATH." >&2
         return 1
     fi
     retry micromamba create -q -y -p "$tools/conda" -c conda-forge "${conda_packages[@]}"

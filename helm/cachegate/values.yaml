@@ -15,6 +15,7 @@ replicaCount: 1
 config:
   origins: {}
   #   shop: {url: "${DATABASE_URL}"}
+  #   billing: {url: "postgres://reader@db/billing", password: "${BILLING_PASSWORD}"}
   # redis: {url: "redis://redis:6379"}
 
 # The policy of each namespace, as a mapping or as the text of its file (--set-file). A change restarts nothing.
@@ -62,7 +63,7 @@ service:
   type: ClusterIP
   annotations: {}
 
-# Allow 1.5 x `config.l1.capacity` + 64 MiB.
+# The memory limit must be at least 1.5 x `config.l1.capacity` + 64 MiB.
 resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 512Mi}
@@ -115,7 +116,7 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 
-# Must outlast `config.shutdown`'s delay and drain.
+# At least `config.shutdown`'s delay and drain, plus 5.
 terminationGracePeriodSeconds: 30
 serviceAccountName: ""
 priorityClassName: ""
@@ -124,6 +125,9 @@ podLabels: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# A label with one value on all nodes, by which new pods wait for those under another Redis prefix to stop.
+# kubernetes.io/os when empty.
+clusterTopologyKey: ""
 # Across nodes and zones, where the scheduler can, when empty.
 topologySpreadConstraints: []
 # For a SQLite file, or the certificates of Redis or an origin.

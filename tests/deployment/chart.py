@@ -15,6 +15,7 @@ from support import BINARY, ROOT, Gateway, eventually, free_port, http_get, make
 CHART = ROOT / "helm/cachegate"
 EVERYTHING = Path(__file__).with_name("everything.yaml")
 RELEASE = ("cachegate", CHART, "--namespace", "shop")
+REDIS = "config.redis.url=redis://redis"
 
 Objects = dict[tuple[str, str], Any]
 
@@ -23,6 +24,12 @@ def render(*options: object, values: Mapping[str, object] | None = None) -> Obje
     """The release's objects, by kind and name."""
     text = run("helm", "template", *RELEASE, *options, "--values", "-", stdin=json.dumps(values or {}))
     return {(found["kind"], found["metadata"]["name"]): found for found in yaml.safe_load_all(text) if found}
+
+
+def deployment(objects: Objects) -> Any:
+    """Its name depends on the Redis prefix."""
+    (found,) = (found for (kind, _), found in objects.items() if kind == "Deployment")
+    return found
 
 
 def secret(name: str, **data: str) -> Objects:
@@ -70,7 +77,7 @@ def lay_out(objects: Objects, pod: Any, root: Path) -> Container:
 @contextlib.contextmanager
 def gateway_pod(objects: Objects, root: Path) -> Iterator[Gateway]:
     """The Deployment's container, once it has passed each of its probes."""
-    container = lay_out(objects, objects["Deployment", "cachegate"]["spec"]["template"]["spec"], root)
+    container = lay_out(objects, deployment(objects)["spec"]["template"]["spec"], root)
     ports = {port["name"]: port["containerPort"] for port in container.spec["ports"]}
 
     def pass_probe(name: str) -> None:

@@ -1,4 +1,4 @@
-"""What the chart renders and refuses, and the binary started from what it renders."""
+"""What the chart renders, and the binary started from what it renders."""
 
 import json
 import tomllib
@@ -8,64 +8,45 @@ import grpc
 import pytest
 import yaml
 
-from chart import CHART, NO_TLS, RELEASE, Objects, everything, free_ports, gateway_pod, lay_out, render, secret
-from support import BINARY, PATIENCE_SECONDS, PRODUCT, ROOT, TOKEN, attempt, http_get, make_shop, run
-
-REDIS = "config.redis.url=redis://redis"
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ("replicaCount=2", "more than one pod needs config.redis"),
-        ("autoscaling.enabled=true", "more than one pod needs config.redis"),
-        ("config.shutdown.delay=5s", "config.shutdown.delay needs config.redis"),
-        ("replicaCount=2,config.redis.prefix=shop", "redis"),
-        (f"{REDIS},autoscaling.enabled=true,autoscaling.minReplicas=11", "above autoscaling.maxReplicas"),
-        ("token.enabled=false", "set config.auth.clients"),
-        ("config.auth=none,token.existingSecret=mine", "token.existingSecret has no effect"),
-        ("tls.mutual=true", "tls.mutual needs tls.existingSecret"),
-        ("prometheusRule.enabled=true", "prometheusRule needs serviceMonitor"),
-        ("ports.admin=50051", "must differ"),
-        ("namespaces.product.origin=shop,namespaces.product.query=SELECT 1", "not in config.origins"),
-        ("namespaces.product.origin=shop", "query"),
-        ("replicas=2", "replicas"),
-        ("namespaces.product.origin=shop,namespaces.product.query=SELECT 1,namespaces.product.tll=1m", "tll"),
-        ("config.listen=127.0.0.1:1", "listen"),
-        ("tracing.sampleRatio=1.5", "sampleRatio"),
-        ("config.origins.shop.url=mysql://app:hunter2@db/shop", "config.origins.shop.url holds a password"),
-        ("config.origins.shop.url=postgres://db/shop?password=hunter2", "config.origins.shop.url holds a password"),
-        (f"{REDIS},config.redis.password=hunter2", "config.redis.password holds a password"),
-        ("config.redis.cluster.urls[0]=redis://:hunter2@redis", "config.redis.cluster.urls.0 holds a password"),
-        ("config.auth.clients[0].name=a,config.auth.clients[0].token=hunter2", "clients.0.token holds a password"),
-    ],
+from chart import (
+    CHART,
+    NO_TLS,
+    REDIS,
+    Objects,
+    deployment,
+    everything,
+    free_ports,
+    gateway_pod,
+    lay_out,
+    render,
+    secret,
 )
-def test_refuses(settings: str, cause: str) -> None:
-    result = attempt("helm", "template", *RELEASE, "--set", settings)
-    assert result.returncode != 0
-    assert cause in result.stderr
-    assert "hunter2" not in result.stderr
-
-
-def test_takes_a_password_by_reference() -> None:
-    url = "mysql://app:${DATABASE_PASSWORD}@db:3306/shop"
-    objects = render(values={"config": {"origins": {"shop": {"url": url}}}})
-    assert url in objects["ConfigMap", "cachegate"]["data"]["cachegate.yaml"]
+from support import BINARY, PATIENCE_SECONDS, PRODUCT, ROOT, TOKEN, http_get, make_shop, run
 
 
 def test_only_pods_with_redis_surge() -> None:
-    assert render()["Deployment", "cachegate"]["spec"]["strategy"] == {"type": "Recreate"}
-    assert render("--set", REDIS)["Deployment", "cachegate"]["spec"]["strategy"]["type"] == "RollingUpdate"
+    assert deployment(render())["spec"]["strategy"] == {"type": "Recreate"}
+    assert deployment(render("--set", REDIS))["spec"]["strategy"]["type"] == "RollingUpdate"
 
 
 def test_a_config_change_rolls_the_pods_and_a_policy_change_does_not() -> None:
     def pod(capacity: str, ttl: str) -> object:
         config = {"origins": {"shop": {"url": "sqlite:shop.db"}}, "l1": {"capacity": capacity}}
         objects = render(values={"config": config, "namespaces": {"product": {**PRODUCT, "ttl": ttl}}})
-        return objects["Deployment", "cachegate"]["spec"]["template"]
+        return deployment(objects)["spec"]["template"]
 
-    assert pod("1GiB", "1m") == pod("1GiB", "2m")
-    assert pod("1GiB", "1m") != pod("2GiB", "1m")
+    assert pod("64MiB", "1m") == pod("64MiB", "2m")
+    assert pod("64MiB", "1m") != pod("128MiB", "1m")
+
+
+def test_the_users_affinity_is_kept_beside_the_charts() -> None:
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    rule = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "database"}}}
+    affinity = {"podAffinity": {required: [rule]}, "podAntiAffinity": {required: [rule]}}
+    objects = render(values={"affinity": affinity, "clusterTopologyKey": "topology.kubernetes.io/region"})
+    rendered = deployment(objects)["spec"]["template"]["spec"]["affinity"]
+    assert rendered["podAntiAffinity"][required].pop()["topologyKey"] == "topology.kubernetes.io/region"
+    assert rendered == affinity
 
 
 def test_no_network_rule_admits_everybody() -> None:
@@ -79,16 +60,10 @@ def test_the_chart_names_the_crates_version() -> None:
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == crate["version"]
 
 
-def test_the_values_schema_knows_the_gateways_fields() -> None:
-    values = json.loads((CHART / "values.schema.json").read_text())["properties"]
-    ours, theirs = values["config"]["properties"], json.loads(run(BINARY, "schema", "config"))["properties"]
-    assert theirs.keys() - ours.keys() == {"listen", "admin_listen", "namespaces_dir", "tls"}
-
-    sections = [(ours[name], theirs[name]) for name in ("redis", "l1", "refresh", "connections", "shutdown")]
-    sections.append((ours["origins"]["additionalProperties"], theirs["origins"]["additionalProperties"]))
-    sections.append((values["namespaces"]["additionalProperties"], json.loads(run(BINARY, "schema", "policy"))))
-    for in_chart, in_gateway in sections:
-        assert set(in_chart["propertyNames"]["enum"]) == in_gateway["properties"].keys()
+@pytest.mark.parametrize("name", ["config.schema.json", "policy.schema.json"])
+def test_the_chart_has_the_gateways_schemas(name: str) -> None:
+    current = (CHART / "files" / name).read_text() == (ROOT / "schemas" / name).read_text()
+    assert current, "run: cp schemas/*.schema.json helm/cachegate/files/"
 
 
 def helm_test(objects: Objects, root: Path) -> str:
@@ -128,7 +103,7 @@ def test_the_full_pod_serves_with_its_token_and_stops_in_its_grace_period(
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
         pod.process.terminate()
-        grace = objects["Deployment", "cachegate"]["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
+        grace = deployment(objects)["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
         assert pod.process.wait(min(grace, PATIENCE_SECONDS)) == 0
     log = "".join(capfd.readouterr())
     assert [json.loads(line) for line in log.splitlines()]

@@ -1,5 +1,10 @@
 {{/* Conflicts that the values schema cannot explain. */}}
 {{- define "cachegate.check" -}}
+{{- range list "listen" "admin_listen" "namespaces_dir" "tls" -}}
+  {{- if hasKey $.Values.config . -}}
+    {{- fail (printf "config.%s is set by the chart: see listenHost, ports, namespaces and tls in its values" .) -}}
+  {{- end -}}
+{{- end -}}
 {{- if not .Values.config.redis -}}
   {{- if gt (int (include "cachegate.maxPods" .)) 1 -}}
     {{- fail "more than one pod needs config.redis: without it, an Invalidate would reach only the pod that takes it" -}}
@@ -26,13 +31,88 @@
 {{- if eq (int .Values.ports.grpc) (int .Values.ports.admin) -}}
   {{- fail "ports.grpc and ports.admin must differ" -}}
 {{- end -}}
-{{- range $name, $policy := .Values.namespaces -}}
-  {{- $origin := get (kindIs "string" $policy | ternary (toString $policy | fromYaml) $policy | default dict) "origin" -}}
-  {{- if and $origin (not (hasKey ($.Values.config.origins | default dict) (toString $origin))) -}}
-    {{- fail (printf "namespaces.%s.origin is %v, which is not in config.origins" $name $origin) -}}
+{{- include "cachegate.refuseSecrets" (list "config" .Values.config) -}}
+{{- include "cachegate.checkConfig" . -}}
+{{- include "cachegate.checkVariables" . -}}
+{{- include "cachegate.checkPolicies" . -}}
+{{- include "cachegate.checkLiveFleet" . -}}
+{{- end }}
+
+{{/* Checks the config's fields, and that the pod has the memory and the time to stop that they ask for. */}}
+{{- define "cachegate.checkConfig" -}}
+{{- $schema := .Files.Get "files/config.schema.json" | fromJson -}}
+{{- /* No origin is required, since the chart adds one where there is none. */ -}}
+{{- include "cachegate.checkValue" (list "config" .Values.config (omit $schema "required")) -}}
+{{- $config := include "cachegate.config" . | fromYaml -}}
+{{- $capacity := ($config.l1).capacity | default $schema.properties.l1.properties.capacity.default -}}
+{{- $shutdown := dict "delay" "5s" "drain" $schema.properties.shutdown.properties.drain.default -}}
+{{- range $name, $value := $config.shutdown -}}
+  {{- if not (kindIs "invalid" $value) -}}
+    {{- $_ := set $shutdown $name $value -}}
   {{- end -}}
 {{- end -}}
-{{- include "cachegate.refuseSecrets" (list "config" .Values.config) -}}
+{{- $needed := dict "l1.capacity" $capacity "shutdown.delay" $shutdown.delay "shutdown.drain" $shutdown.drain "redis.prefix" (include "cachegate.prefix" .) -}}
+{{- range $path, $value := $needed -}}
+  {{- if contains "${" (toString $value) -}}
+    {{- fail (printf "config.%s shapes the pod, so the chart must read it: write its value in place of ${NAME}" $path) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- with ((.Values.resources).limits).memory -}}
+  {{- $limit := divf (include "cachegate.quantity" (list "resources.limits.memory" .)) 1048576 -}}
+  {{- $l1 := divf (include "cachegate.bytes" (list "config.l1.capacity" $capacity)) 1048576 -}}
+  {{- $least := mulf $l1 1.5 | addf 64 -}}
+  {{- if lt $limit $least -}}
+    {{- fail (printf "resources.limits.memory must be at least %.0fMi, which is 1.5 x config.l1.capacity + 64 MiB" (ceil $least)) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $delay := include "cachegate.seconds" (list "config.shutdown.delay" $shutdown.delay) -}}
+{{- $drain := include "cachegate.seconds" (list "config.shutdown.drain" $shutdown.drain) -}}
+{{- $least := addf $delay $drain 5 | ceil | int -}}
+{{- if lt (int .Values.terminationGracePeriodSeconds) $least -}}
+  {{- fail (printf "terminationGracePeriodSeconds must be at least %d, which is config.shutdown's delay and drain plus 5" $least) -}}
+{{- end -}}
+{{- end }}
+
+{{/* Fails on a ${NAME} that nothing sets. The chart cannot see which names `envFrom` brings. */}}
+{{- define "cachegate.checkVariables" -}}
+{{- if not .Values.envFrom -}}
+  {{- $known := list "HOSTNAME" -}}
+  {{- range concat (include "cachegate.clientEnv" (list . "") | fromYamlArray) (.Values.env | default list) -}}
+    {{- $known = append $known .name -}}
+  {{- end -}}
+  {{- range regexFindAll `\$\{\w+\}` (toJson .Values.config | replace "$${" "") -1 -}}
+    {{- if not (has (trimAll "${}" .) $known) -}}
+      {{- fail (printf "config refers to %s, which is not set under env" .) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "cachegate.checkPolicies" -}}
+{{- $schema := .Files.Get "files/policy.schema.json" | fromJson -}}
+{{- range $name, $policy := .Values.namespaces -}}
+  {{- $path := printf "namespaces.%s" $name -}}
+  {{- if kindIs "string" $policy -}}
+    {{- $policy = fromYaml $policy -}}
+    {{- with $policy.Error -}}
+      {{- fail (printf "%s is not a YAML mapping: %v" $path .) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- /* Null removes a namespace that an earlier values file gave. */ -}}
+  {{- if not (kindIs "invalid" $policy) -}}
+    {{- include "cachegate.checkValue" (list $path $policy $schema) -}}
+    {{- if not (hasKey ($.Values.config.origins | default dict) (toString $policy.origin)) -}}
+      {{- fail (printf "%s.origin is %v, which is not in config.origins" $path $policy.origin) -}}
+    {{- end -}}
+    {{- range $policy.invalidate_with -}}
+      {{- if not (get $.Values.namespaces (toString .namespace)) -}}
+        {{- fail (printf "%s.invalidate_with names %v, which is not in namespaces" $path .namespace) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
 {{- end }}
 
 {{/* Takes (list PATH VALUE), and fails on a password or token that would be written to the ConfigMap. */}}

@@ -1,7 +1,7 @@
 {{- include "cachegate.check" . -}}
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "cachegate.metadata" (list . "") | nindent 2 }}
+metadata: {{- include "cachegate.metadata" (list . (include "cachegate.fleetSuffix" .)) | nindent 2 }}
 data:
   cachegate.yaml: |
     {{- include "cachegate.config" . | nindent 4 }}

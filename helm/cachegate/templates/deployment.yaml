@@ -1,20 +1,19 @@
 {{- $name := include "cachegate.fullname" . }}
-{{- /* Pods hear of each other's invalidations only under one Redis prefix; no others may overlap in a rollout. */}}
-{{- $prefix := "" }}
-{{- with .Values.config.redis }}{{ $prefix = .prefix | default "cachegate" | toString }}{{ end }}
-{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace $name }}
-{{- $livePrefix := dig "metadata" "annotations" "cachegate/redis-prefix" $prefix $live -}}
+{{- $replicas := include "cachegate.replicas" . -}}
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "cachegate.metadata" (list . "") | nindent 2 }}
+metadata: {{- include "cachegate.metadata" (list . (include "cachegate.fleetSuffix" .)) | nindent 2 }}
   annotations:
-    cachegate/redis-prefix: {{ quote $prefix }}
+    cachegate/redis-prefix: {{ include "cachegate.prefix" . | quote }}
+    {{- if and $replicas .Values.autoscaling.enabled }}
+    cachegate/repeats-replicas: "true"
+    {{- end }}
 spec:
-  {{- if not .Values.autoscaling.enabled }}
-  replicas: {{ int .Values.replicaCount }}
+  {{- with $replicas }}
+  replicas: {{ . }}
   {{- end }}
   strategy:
-    {{- if and $prefix (eq $prefix $livePrefix) }}
+    {{- if .Values.config.redis }}
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- else }}
@@ -23,10 +22,10 @@ spec:
   {{- /* A new pod must be in DNS before an old one stops, and CoreDNS commonly caches for 30 s. */}}
   minReadySeconds: 30
   selector:
-    matchLabels: {{- include "cachegate.selectorLabels" . | nindent 6 }}
+    matchLabels: {{- include "cachegate.fleetLabels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "cachegate.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "cachegate.fleetLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         checksum/config: {{ include "cachegate.config" . | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
@@ -35,9 +34,7 @@ spec:
     spec:
       {{- include "cachegate.podSpec" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
-      {{- with .Values.affinity }}
-      affinity: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      affinity: {{- include "cachegate.affinity" . | nindent 8 }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -97,7 +94,7 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - {name: config, configMap: {name: {{ $name }}}}
+        - {name: config, configMap: {name: {{ include "cachegate.fleetName" . }}}}
         - {name: namespaces, configMap: {name: {{ $name }}-namespaces}}
         {{- with .Values.tls.existingSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}

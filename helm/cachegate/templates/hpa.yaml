@@ -3,7 +3,7 @@ apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {{- include "cachegate.metadata" (list . "") | nindent 2 }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "cachegate.fullname" . }}}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "cachegate.fleetName" . }}}
   minReplicas: {{ int .Values.autoscaling.minReplicas }}
   maxReplicas: {{ int .Values.autoscaling.maxReplicas }}
   metrics:
