@@ -8,6 +8,7 @@ mod environment;
 mod fields;
 mod folder;
 mod gateway;
+mod grants;
 mod policy;
 mod problems;
 mod reference;
@@ -17,10 +18,11 @@ mod urls;
 mod watch;
 mod yaml;
 
+pub use grants::unknown_grants;
 pub use problems::suggest;
 pub use reference::FileKind;
 pub use scalar::{is_identifier, is_name, parse_duration};
-pub use urls::origin as origin_url;
+pub use urls::{SEVERAL_HOSTS, origin as origin_url};
 pub use watch::watch_policies;
 
 use crate::policy::Policy;
@@ -119,6 +121,8 @@ pub struct OriginConfig {
     pub driver: Driver,
     /// As sqlx takes it. A SQLite path in it is absolute.
     pub url: Secret,
+    /// Takes the place of one in the URL.
+    pub password: Option<Secret>,
     pub max_connections: usize,
     pub timeout: Duration,
     pub max_queries_per_second: Option<u32>,

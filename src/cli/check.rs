@@ -26,6 +26,7 @@ type Finding = Result<String, String>;
 
 pub async fn run(args: Args) -> Result<(), String> {
     let Inspection { config, policies, mut problems } = config::inspect(&args.config);
+    problems.extend(config.iter().flat_map(config::unknown_grants));
     let findings = match &config {
         Some(config) => examine(config, &policies, args.offline).await,
         None => Vec::new(),

@@ -26,7 +26,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), String> {
     let (driver, url) = config::origin_url(&args.url, Path::new(".")).map_err(|problem| format!("--url: {problem}"))?;
-    let origin = Origin::new("main", &patient(driver, url))?;
+    let origin = Origin::new("main", &patient(driver, url.clone()))?;
     let table = origin.table(&args.table).await.map_err(|problem| printable(&problem));
     origin.close().await;
     let table = table?;
@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> Result<(), String> {
     if let Some(file) = [CONFIG, &policy_file, &other_spelling].iter().find(|file| fs::symlink_metadata(file).is_ok()) {
         return Err(format!("{file} already exists, so nothing was written"));
     }
-    let url = without_password(&args.url);
+    let url = without_password(if driver == Driver::Sqlite { &args.url } else { url.expose() });
     fs::create_dir_all("namespaces").map_err(|error| format!("cannot make the folder namespaces: {error}"))?;
     create(&policy_file, &policy_text(&table, driver))?;
     create(CONFIG, &config_text(&url))?;
@@ -55,6 +55,7 @@ fn patient(driver: Driver, url: Secret) -> OriginConfig {
     OriginConfig {
         driver,
         url,
+        password: None,
         max_connections: 1,
         timeout,
         max_queries_per_second: None,

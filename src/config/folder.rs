@@ -54,6 +54,12 @@ impl Folder {
         Self { path, origins, listing: None, listing_problem: None, files: BTreeMap::new(), good }
     }
 
+    /// The namespace of each file, whatever it holds. `None` if the folder cannot be read.
+    pub fn namespaces_in(path: &Path) -> Option<Vec<String>> {
+        let listing = Self::new(path.into(), OriginDrivers::new(), Vec::new()).list()?;
+        Some(listing.keys().map(namespace_of).collect())
+    }
+
     pub fn read_all(&mut self) {
         self.listing = self.list();
         for name in self.listing.iter().flat_map(Listing::keys) {

@@ -103,9 +103,14 @@ impl Reader<'_> {
     fn origin(&mut self, origin: &Checked) -> Option<OriginConfig> {
         let (folder, breaker) = (self.folder, origin.at("breaker"));
         let (driver, url): (Driver, _) = self.parsed(origin.at("url"), |url| urls::origin(url, folder))?;
+        let password = unless_empty(origin.at("password")).map(Secret::new);
+        if driver == Driver::Sqlite && password.is_some() {
+            self.problems.add(&origin.at("password").place, "has no use with SQLite");
+        }
         Some(OriginConfig {
             driver,
             url,
+            password,
             max_connections: origin.get("max_connections"),
             timeout: origin.get("timeout"),
             max_queries_per_second: origin.at("max_queries_per_second").value(),
@@ -187,8 +192,11 @@ impl Reader<'_> {
     }
 }
 
-/// Empty means none, so that `${REDIS_PASSWORD:-}` suits servers with and without one.
 fn credentials(section: &Checked) -> (Option<String>, Option<Secret>) {
-    let text = |name| section.at(name).value::<String>().filter(|text| !text.is_empty());
-    (text("username"), text("password").map(Secret::new))
+    (unless_empty(section.at("username")), unless_empty(section.at("password")).map(Secret::new))
+}
+
+/// Empty means none, so that `${PASSWORD:-}` suits servers with and without one.
+fn unless_empty(field: &Checked) -> Option<String> {
+    field.value::<String>().filter(|text| !text.is_empty())
 }

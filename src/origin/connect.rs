@@ -1,53 +1,42 @@
 //! Where an origin is, and how a read-only session with a time limit is opened there.
 
+mod cause;
 mod mysql;
+mod parameters;
 mod postgres;
+mod relay;
+mod sqlite;
+mod tls;
+mod verifier;
 
-use super::driver::{Connection, sqlite};
+use super::driver::{self, Connection};
 use super::failure::Failure;
 use crate::config::{Driver, OriginConfig};
-use sqlx::ConnectOptions;
-use sqlx::mysql::MySqlConnectOptions;
-use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 use std::time::Duration;
 
 pub enum Address {
-    MySql(Box<MySqlConnectOptions>),
-    Postgres(Box<PgConnectOptions>),
+    MySql(Box<mysql::Server>),
+    Postgres(Box<postgres::Server>),
     Sqlite(Box<SqliteConnectOptions>),
 }
 
 impl Address {
+    /// Refuses whatever in the URL would have no effect. The error holds no value from it.
     pub fn parse(config: &OriginConfig) -> Result<Self, String> {
-        fn options<Options: ConnectOptions>(url: &str) -> Result<Box<Options>, String> {
-            let options = url.parse::<Options>().map_err(|error| format!("the URL is not valid: {error}"))?;
-            Ok(Box::new(options.disable_statement_logging()))
-        }
-        let url = config.url.expose();
+        let (url, password) = (config.url.expose(), config.password.as_ref());
         Ok(match config.driver {
-            Driver::MySql => Self::MySql(options(url)?),
-            Driver::Postgres => Self::Postgres(options(url)?),
-            Driver::Sqlite => Self::Sqlite(options(url)?),
+            Driver::MySql => Self::MySql(Box::new(mysql::Server::parse(url, password)?)),
+            Driver::Postgres => Self::Postgres(Box::new(postgres::Server::parse(url, password)?)),
+            Driver::Sqlite => Self::Sqlite(Box::new(sqlite::parse(url)?)),
         })
     }
 
-    /// All that decides which rows a query sees.
+    /// Which rows a query sees. Replicas of other versions share entries only if they spell it alike.
     pub fn identity(&self) -> String {
-        macro_rules! server {
-            ($options:expr) => {{
-                let socket = $options.get_socket().map(|path| path.display().to_string());
-                let place = socket.unwrap_or_else(|| $options.get_host().into());
-                let database = $options.get_database().unwrap_or_default();
-                format!("{}@{place}:{}/{database}", $options.get_username(), $options.get_port())
-            }};
-        }
         match self {
-            Self::MySql(options) => format!("mysql://{}", server!(options)),
-            Self::Postgres(options) => {
-                let settings = options.get_options().map(|settings| format!("?options={settings}"));
-                format!("postgres://{}{}", server!(options), settings.unwrap_or_default())
-            }
+            Self::MySql(server) => server.identity(),
+            Self::Postgres(server) => server.identity(),
             Self::Sqlite(options) => format!("sqlite:{}", options.get_filename().display()),
         }
     }
@@ -55,9 +44,9 @@ impl Address {
     /// The database itself ends any query on the connection after `timeout`.
     pub async fn connect(&self, timeout: Duration) -> Result<Connection, Failure> {
         Ok(match self {
-            Self::MySql(options) => Connection::MySql(mysql::connect(options, timeout).await?),
-            Self::Postgres(options) => Connection::Postgres(postgres::connect(options, timeout).await?),
-            Self::Sqlite(options) => Connection::Sqlite(sqlite::Session::open(options, timeout).await?),
+            Self::MySql(server) => Connection::MySql(server.connect(timeout).await.map_err(cause::explain)?),
+            Self::Postgres(server) => Connection::Postgres(server.connect(timeout).await.map_err(cause::explain)?),
+            Self::Sqlite(options) => Connection::Sqlite(driver::sqlite::Session::open(options, timeout).await?),
         })
     }
 }

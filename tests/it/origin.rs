@@ -1,9 +1,12 @@
 //! Origins against real databases: on their own, and in `outages` behind a whole gateway.
 
 mod batching;
+mod connecting;
 mod guards;
 mod outages;
 mod queries;
+mod sessions;
+mod tls;
 mod values;
 
 use crate::support::database::Database;

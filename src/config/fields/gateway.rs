@@ -28,6 +28,7 @@ pub const GATEWAY: &[Field] = &[
 
 const ORIGIN: &[Field] = &[
     required("url", TEXT, "A `mysql://`, `postgres://` or `sqlite:` URL."),
+    optional("password", VERBATIM, "The password as it is, with no percent-encoding, in place of one in the URL."),
     default("max_connections", int(1, 10_000), "16", "Further queries wait in a bounded queue."),
     default("timeout", duration("1ms", "1h"), "2s", "For one query."),
     optional("max_queries_per_second", int(1, 100_000_000), "Queries beyond it are refused. No limit when left out."),

@@ -30,7 +30,8 @@ fn a_config_with_every_field() {
     );
     assert_eq!(
         shown(&config.origins["shop"]),
-        "OriginConfig { driver: MySql, url: <secret>, max_connections: 8, timeout: 1.5s, max_queries_per_second: \
+        "OriginConfig { driver: MySql, url: <secret>, password: None, \
+         max_connections: 8, timeout: 1.5s, max_queries_per_second: \
          Some(2000), replica_lag: 1s, slow_query: 100ms, breaker: BreakerConfig { failures: 7, probe_every: 3s } }"
     );
     let url = |name: &str| (config.origins[name].driver, config.origins[name].url.expose());
@@ -139,7 +140,8 @@ fn the_defaults() {
     assert_eq!(
         shown(Config { namespaces_dir: PathBuf::new(), ..config }),
         "Config { listen: 127.0.0.1:50051, admin_listen: 127.0.0.1:9464, namespaces_dir: \"\", origins: {\"shop\": \
-         OriginConfig { driver: MySql, url: <secret>, max_connections: 16, timeout: 2s, max_queries_per_second: None, \
+         OriginConfig { driver: MySql, url: <secret>, password: None, \
+         max_connections: 16, timeout: 2s, max_queries_per_second: None, \
          replica_lag: 0ns, slow_query: 500ms, breaker: BreakerConfig { failures: 4, probe_every: 2s } }}, redis: None, \
          l1_capacity: 268435456, refresh: RefreshConfig { workers: 20, queue: 100 }, tls: None, auth: None, \
          connections: ConnectionsConfig { max: 10000, max_streams: 256, max_idle: 600s, max_age: 1800s }, \

@@ -6,6 +6,7 @@ use super::process::{Process, eventually, free_port};
 use cachegate::config::{BreakerConfig, Driver, OriginConfig, Secret};
 use sqlx::sqlite::SqlitePoolOptions;
 use sqlx::{AssertSqlSafe, MySqlPool, PgPool, Row, SqlitePool};
+use std::path::PathBuf;
 use std::time::Duration;
 use tempfile::TempDir;
 
@@ -61,7 +62,7 @@ impl Database {
         let url = url(driver, port, &folder);
         let client = match driver {
             Driver::MySql => Client::MySql(MySqlPool::connect_lazy(&url).unwrap()),
-            Driver::Postgres => Client::Postgres(PgPool::connect_lazy(&url).unwrap()),
+            Driver::Postgres => Client::Postgres(PgPool::connect_lazy(&format!("{url}?sslmode=disable")).unwrap()),
             Driver::Sqlite => {
                 // A second connection could meet DDL with an outdated schema.
                 let pool = SqlitePoolOptions::new().max_connections(1);
@@ -86,9 +87,37 @@ impl Database {
         self.url_through(self.port)
     }
 
+    /// A server's URL with another `login` (`user` or `user:password`), host and parameters.
+    pub fn url_with(&self, login: &str, host: &str, parameters: &str) -> String {
+        let (scheme, name) = if self.driver == Driver::MySql { ("mysql", "shop") } else { ("postgres", "postgres") };
+        format!("{scheme}://{login}@{host}:{}/{name}?{parameters}", self.port)
+    }
+
     /// The URL by way of a proxy on `port`.
     pub fn url_through(&self, port: u16) -> String {
         url(self.driver, port, &self.folder)
+    }
+
+    /// The folder of PostgreSQL's socket file, or MariaDB's socket file.
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join(if self.driver == Driver::Postgres { "" } else { "data/server.sock" })
+    }
+
+    /// Restarts the server with TLS. All three are PEM, and `client_ca` signs the certificates of clients.
+    pub async fn serve_tls(&mut self, cert: &str, key: &str, client_ca: &str) {
+        server::write_tls_files(self.folder.path(), [cert, key, client_ca]);
+        self.restart().await;
+    }
+
+    /// Makes a user that may read every table there is, and must give its password.
+    pub async fn create_reader(&self, password: &str) {
+        self.execute(&match self.driver {
+            Driver::MySql => format!(
+                "CREATE USER reader@localhost IDENTIFIED BY '{password}'; GRANT SELECT ON shop.* TO reader@localhost"
+            ),
+            _ => format!("CREATE USER reader PASSWORD '{password}' IN ROLE pg_read_all_data"),
+        })
+        .await;
     }
 
     /// Starts PgBouncer before this PostgreSQL, with one more line of settings, and returns its URL too.
@@ -104,6 +133,7 @@ impl Database {
         OriginConfig {
             driver: self.driver,
             url: Secret::new(self.url()),
+            password: None,
             max_connections: 16,
             timeout: Duration::from_secs(20),
             max_queries_per_second: None,

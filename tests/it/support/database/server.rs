@@ -3,7 +3,8 @@
 use crate::support::process::{Process, run};
 use cachegate::config::Driver;
 use sqlx::{Connection, Executor, MySqlConnection, PgConnection};
-use std::os::unix::fs::MetadataExt;
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +14,12 @@ pub const UNCAPPED_RECURSION: &str =
     "SET @unused = 0 /*!80000 , cte_max_recursion_depth = 100000000 */ /*M! , max_recursive_iterations = 100000000 */;";
 
 const NOBODY: u32 = 65534;
+
+const TLS_FILES: [&str; 3] = ["server.pem", "server.key", "clients.pem"];
+
+/// PostgreSQL's `reader` needs a password, and `certified` a certificate if TLS is on.
+const LOGINS: &str = "local all reader scram-sha-256\nhost all reader all scram-sha-256\n\
+                      hostssl all certified all trust clientcert=verify-ca\nlocal all all trust\nhost all all all trust\n";
 
 /// Makes the server's files in `folder`.
 pub async fn install(driver: Driver, folder: &Path) {
@@ -31,13 +38,28 @@ pub async fn install(driver: Driver, folder: &Path) {
         command.args(["--auth-root-authentication-method=normal", "--skip-test-db"]);
     }
     run(command).await;
+    if driver == Driver::Postgres {
+        std::fs::write(folder.join("data/pg_hba.conf"), LOGINS).unwrap();
+    }
+}
+
+/// The next `spawn` serves TLS with them.
+pub fn write_tls_files(folder: &Path, texts: [&str; 3]) {
+    for (name, text) in TLS_FILES.iter().zip(texts) {
+        let file = folder.join(name);
+        std::fs::write(&file, text).unwrap();
+        // PostgreSQL insists that its key is its own.
+        std::fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+        std::os::unix::fs::chown(&file, Some(folder.metadata().unwrap().uid()), None).unwrap();
+    }
 }
 
 pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
     let mut command;
     if driver == Driver::Postgres {
         command = postgres("postgres", folder);
-        command.args(["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]);
+        command.args(["--listen_addresses=127.0.0.1", "--fsync=off"]);
+        command.arg(format!("--unix_socket_directories={}", folder.display()));
         command.args(["--shared_buffers=32MB", "--log_statement=all", "--log_parameter_max_length=0"]);
     } else {
         command = mysql(mysqld().unwrap_or_else(|| find("mariadbd")), folder);
@@ -45,13 +67,23 @@ pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
         command.args(["--innodb-flush-log-at-trx-commit=2", "--max-allowed-packet=256M"]);
         command.args(["--character-set-server=utf8mb4", "--performance-schema=off"]);
     }
+    if folder.join(TLS_FILES[0]).exists() {
+        let options = match driver {
+            Driver::Postgres => ["--ssl_cert_file", "--ssl_key_file", "--ssl_ca_file"],
+            _ => ["--ssl-cert", "--ssl-key", "--ssl-ca"],
+        };
+        for (option, name) in options.iter().zip(TLS_FILES) {
+            command.arg(format!("{option}={}", folder.join(name).display()));
+        }
+        command.args((driver == Driver::Postgres).then_some("--ssl=on"));
+    }
     Process::spawn(&format!("{driver:?}"), command.arg(format!("--port={port}")))
 }
 
 /// Succeeds once the database in `url` can be used.
 pub async fn ready(driver: Driver, url: &str) -> sqlx::Result<()> {
     if driver == Driver::Postgres {
-        return PgConnection::connect(url).await?.close().await;
+        return PgConnection::connect(&format!("{url}?sslmode=disable")).await?.close().await;
     }
     let mut connection = MySqlConnection::connect(&url.replace("/shop", "/")).await?;
     connection.execute("CREATE DATABASE IF NOT EXISTS shop").await?;
