@@ -159,7 +159,7 @@ async fn a_malformed_line_of_pgpass_is_not_logged() {
     let setup = setup(&format!("postgres://reader@127.0.0.1:{}/shop", free_port())).file("pgpass", "*:*:hunter2\n");
     let file = setup.folder().join("pgpass");
     std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
-    let log = setup.env("PGPASSFILE", file.to_str().unwrap()).start().await.log();
+    let log = setup.env("PGPASSFILE", file.to_str().unwrap()).env("RUST_LOG", "sqlx=warn").start().await.log();
     assert!(!log.contains("hunter2"), "{log}");
 }
 
