@@ -1,10 +1,13 @@
 //! Origins against real databases: on their own, and in `outages` behind a whole gateway.
 
 mod batching;
+mod connecting;
 mod edges;
 mod guards;
 mod outages;
 mod queries;
+mod sessions;
+mod tls;
 mod values;
 
 use crate::support::database::Database;
