@@ -1,5 +1,6 @@
 //! The invalidation log and the leases. `docs/consistency.md` has the protocol.
 
+mod epochs;
 mod follow;
 mod log;
 mod rules;
@@ -30,7 +31,8 @@ fn control_script(body: &str) -> Script {
 pub struct Receipt {
     epoch: Arc<str>,
     position: u64,
-    answered: Moment,
+    /// When the node was known to be the primary. Until then another node may have granted leases.
+    confirmed: Moment,
 }
 
 pub enum Appended {
@@ -122,11 +124,12 @@ impl Coherence {
                 let rules = Rules::from_texts(&texts).map_err(|error| Failure::Refused(error.to_string()))?;
                 return Ok(Appended::RulesChanged(FleetRules { version, rules }));
             }
-            last = Some(Receipt { epoch: epoch.into(), position, answered: Moment::now() });
+            last = Some((epoch, position));
         }
         self.wake.notify_one();
         self.redis.confirm_primary(connection).await?;
-        last.map(Appended::At).ok_or_else(|| Failure::Refused("nothing to append".into()))
+        let (epoch, position) = last.ok_or_else(|| Failure::Refused("nothing to append".into()))?;
+        Ok(Appended::At(Receipt { epoch: epoch.into(), position, confirmed: Moment::now() }))
     }
 
     /// Returns once no replica can vouch for what the receipt's changes replaced.
@@ -139,7 +142,7 @@ impl Coherence {
         let reported = settled.wait_for(|all| all.epoch == receipt.epoch && all.position >= receipt.position);
         // A whole lease is always enough, whatever becomes of Redis: every lease from before the append
         // has ended by then, and every later one began by reading the entry or by voiding everything.
-        let _ = tokio::time::timeout_at((receipt.answered + LEASE).into(), reported).await;
+        let _ = tokio::time::timeout_at((receipt.confirmed + LEASE).into(), reported).await;
     }
 
     /// Spares others from waiting for this replica's lease. Call it only once `follow` has stopped.
@@ -151,6 +154,10 @@ impl Coherence {
         if let Err(failure) = left.await {
             tracing::info!(%failure, "the lease could not be given up, and will lapse");
         }
+    }
+
+    pub fn wrong_topology(&self) -> Option<&'static str> {
+        self.redis.wrong_topology()
     }
 
     pub fn status(&self) -> pb::RedisStatus {
@@ -174,17 +181,4 @@ impl Coherence {
         command.arg(&self.redis.names.control).arg(format!("{:016x}", fastrand::u64(..)));
         command
     }
-}
-
-/// Tries what the gateway needs of Redis, without joining the fleet. Returns the server's version.
-pub async fn probe(redis: &Redis) -> Result<String, Failure> {
-    let connection = redis.link().connection().await?;
-    let info = connection.info(&redis.names.control, &["server"]).await?;
-    let (product, field) = if info.contains("valkey_version") { ("Valkey", "valkey") } else { ("Redis", "redis") };
-    let server = format!("{product} {}", info_field(&info, &format!("{field}_version")).unwrap_or("?"));
-    let script =
-        Script::new("allow-oom", &["redis.call('TIME') redis.call('HMGET', KEYS[1], 'epoch') return primary_id()"]);
-    let ran = connection.run::<String>(&script, script.command(1).arg(&redis.names.control)).await;
-    ran.map_err(|why| Failure::Refused(format!("{server} cannot run the scripts, which need 7.0 or later: {why}")))?;
-    Ok(server)
 }

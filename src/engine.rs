@@ -16,7 +16,7 @@ mod warm;
 pub use get::Call;
 
 use crate::clock::Moment;
-use crate::coherence::{self, Coherence, Record, Rule, Rules};
+use crate::coherence::{Coherence, Record, Rule, Rules};
 use crate::config::{Config, RedisConfig};
 use crate::error::{CallError, Error};
 use crate::fence::Fence;
@@ -129,9 +129,13 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Returns once the first try for a lease has ended. Accept calls after it.
-    pub async fn joined(&self) {
+    /// Returns once the first try for a lease has ended. Accept calls after it, unless it shows a mistake in the config.
+    pub async fn joined(&self) -> Result<(), String> {
         self.tiers.joined.cancelled().await;
+        match self.fleet.as_ref().and_then(|fleet| fleet.coherence.wrong_topology()) {
+            Some(problem) => Err(problem.into()),
+            None => Ok(()),
+        }
     }
 
     /// Returns once warm-up has ended or run out of time.
@@ -270,5 +274,5 @@ fn replica_id() -> String {
 
 /// For `cachegate check`. `Ok` describes the server.
 pub async fn check_redis(config: &RedisConfig) -> Result<String, String> {
-    coherence::probe(&Redis::new(config)?).await.map_err(|failure| failure.to_string())
+    Redis::new(config)?.probe().await.map_err(|failure| failure.to_string())
 }

@@ -4,7 +4,9 @@ mod connection;
 mod endpoint;
 mod link;
 mod names;
+mod probe;
 mod sentinel;
+mod url;
 
 pub use connection::{Connection, Failure, Script, info_field};
 pub use link::Link;
@@ -15,8 +17,8 @@ use endpoint::{Credentials, Endpoint};
 use link::Target;
 use redis::aio::PubSub;
 use sentinel::Sentinels;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 #[derive(Clone)]
@@ -31,6 +33,8 @@ enum Servers {
 struct Shared {
     timeout: Duration,
     errors: AtomicU64,
+    /// Set once `redis.url` has led to a server of another topology.
+    wrong_topology: OnceLock<&'static str>,
 }
 
 pub struct Redis {
@@ -43,7 +47,9 @@ pub struct Redis {
 impl Redis {
     /// Connects to nothing yet.
     pub fn new(config: &RedisConfig) -> Result<Self, String> {
-        let shared = Arc::new(Shared { timeout: config.timeout, errors: AtomicU64::new(0) });
+        url::check(&config.topology)?;
+        let shared =
+            Arc::new(Shared { timeout: config.timeout, errors: AtomicU64::new(0), wrong_topology: OnceLock::new() });
         let endpoints = |urls: &[_], credentials| -> Result<Vec<_>, String> {
             urls.iter().map(|url| Endpoint::new(url, credentials, config.tls.as_ref())).collect()
         };
@@ -73,10 +79,12 @@ impl Redis {
     }
 
     /// Fails unless the node is still the primary. Sentinel's failover leaves the old one writable for seconds.
-    pub async fn confirm_primary(&self, connection: &Connection) -> Result<(), Failure> {
-        let Servers::Sentinel(sentinels, _) = &self.servers else { return Ok(()) };
-        if Some(&sentinels.primary().await?) == connection.address() {
-            return Ok(());
+    /// Returns Sentinel's `config-epoch`, or `None` in the other topologies.
+    pub async fn confirm_primary(&self, connection: &Connection) -> Result<Option<u64>, Failure> {
+        let Servers::Sentinel(sentinels, _) = &self.servers else { return Ok(None) };
+        let primary = sentinels.primary().await?;
+        if Some(&primary.address) == connection.address() {
+            return Ok(Some(primary.config_epoch));
         }
         Err(connection.discard("Sentinel names another primary"))
     }
@@ -94,6 +102,11 @@ impl Redis {
         self.shared.timeout
     }
 
+    /// What to change in the config, if a connection has shown that waiting for Redis will not help.
+    pub fn wrong_topology(&self) -> Option<&'static str> {
+        self.shared.wrong_topology.get().copied()
+    }
+
     pub fn errors(&self) -> u64 {
         self.shared.errors.load(Relaxed)
     }
@@ -104,7 +117,7 @@ impl Servers {
     async fn some_node(&self) -> Result<Endpoint, Failure> {
         Ok(match self {
             Self::Standalone(endpoint) => endpoint.clone(),
-            Self::Sentinel(sentinels, node) => node.at(sentinels.primary().await?),
+            Self::Sentinel(sentinels, node) => node.at(sentinels.primary().await?.address),
             Self::Cluster(seeds) => seeds[fastrand::usize(..seeds.len())].clone(),
         })
     }

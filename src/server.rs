@@ -47,7 +47,7 @@ pub async fn run(
         watchers.spawn(tls.clone().follow_files());
     }
 
-    shutdown.run_until_cancelled(engine.joined()).await;
+    shutdown.run_until_cancelled(engine.joined()).await.transpose()?;
     let server = Server::new(&config, engine.clone(), auth, &health, tls);
     let grpc = AbortOnDropHandle::new(tokio::spawn(server.serve(listeners.grpc, draining.clone())));
 

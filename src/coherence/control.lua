@@ -2,6 +2,7 @@
 --
 -- Everything lives in this one hash, so that an eviction takes all of it or nothing:
 --   epoch, node, born   the epoch, the replication ID under which it began, and when
+--   config_epoch        Sentinel's config-epoch when it began, if `replace.lua` began it
 --   tail, l:<n>         the last log entry's number, and the ring of entries
 --   members, settled    each lease's end and cursor, and the least of the cursors
 --   stamps              for each namespace, the entry that last invalidated all of it

@@ -1,5 +1,6 @@
 //! Follows the log, and renews the lease for as long as it keeps up.
 
+use super::epochs::LeftEpochs;
 use super::log::{self, Record};
 use super::{Coherence, Rules, Settled, control_script};
 use crate::clock::Moment;
@@ -7,6 +8,7 @@ use crate::fence::{LEASE, Position, RedisClock};
 use crate::key::NamespaceId;
 use crate::pb;
 use crate::redis::{Failure, Script};
+use crate::telemetry::Throttle;
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -24,7 +26,7 @@ const USAGE_EVERY: Duration = Duration::from_secs(5);
 type Stamps = Vec<(Vec<u8>, u64)>;
 type Replicas = Vec<(String, u64, u64)>;
 /// As the last line of `sync.lua` has it.
-type Reply = (String, String, u64, u64, u64, u64, bool, Vec<Vec<u8>>, Stamps, Replicas);
+type Reply = (String, String, u64, u64, u64, u64, u64, bool, Vec<Vec<u8>>, Stamps, Replicas);
 
 /// This replica's rules as the control key holds them.
 #[derive(Default)]
@@ -61,8 +63,9 @@ impl Coherence {
 
     async fn keep_in_step(&self, apply: impl Fn(Record), tried: &CancellationToken) -> Infallible {
         let (mut declared, mut reported_down) = (Declared::default(), false);
+        let mut left = LeftEpochs::default();
         loop {
-            let result = self.sync(&mut declared, &apply).await;
+            let result = self.sync(&mut declared, &mut left, &apply).await;
             let leased = self.fence.is_leased();
             if leased || result.is_err() {
                 tried.cancel();
@@ -77,7 +80,10 @@ impl Coherence {
                     let _ = tokio::time::timeout(pause, self.wake.notified()).await;
                 }
                 Err(failure) => {
-                    if !leased && !std::mem::replace(&mut reported_down, true) {
+                    // The cause may change, as when Redis comes up and turns out to refuse the login.
+                    static REPEATED: Throttle = Throttle::new();
+                    if !leased && (REPEATED.admit().is_some() || !reported_down) {
+                        reported_down = true;
                         tracing::warn!(%failure, "no lease from Redis: cached answers are UNVERIFIED and Invalidate fails");
                     }
                     tokio::time::sleep(RETRY_AFTER).await;
@@ -86,7 +92,12 @@ impl Coherence {
         }
     }
 
-    async fn sync(&self, declared: &mut Declared, apply: &impl Fn(Record)) -> Result<Next, Failure> {
+    async fn sync(
+        &self,
+        declared: &mut Declared,
+        left: &mut LeftEpochs,
+        apply: &impl Fn(Record),
+    ) -> Result<Next, Failure> {
         let rules = self.conditions.lock().rules.clone();
         if !Arc::ptr_eq(&rules, &declared.rules) {
             *declared = Declared::new(rules);
@@ -100,10 +111,17 @@ impl Coherence {
 
         let connection = self.link.connection().await?;
         let asked = Moment::now();
-        let (epoch, node, millis, tail, settled, rules_stamp, continues, entries, stamps, replicas): Reply =
+        let (epoch, node, began_under, millis, tail, settled, rules_stamp, continues, entries, stamps, replicas): Reply =
             connection.run(&SYNC, &command).await?;
         let clock = RedisClock { millis, asked, answered: Moment::now() };
-        self.redis.confirm_primary(&connection).await?;
+        let config_epoch = self.redis.confirm_primary(&connection).await?.unwrap_or(began_under);
+        if began_under != config_epoch || left.contains(&epoch) {
+            self.replace_epoch(&connection, &epoch, config_epoch).await?;
+            return Ok(Next::AtOnce);
+        }
+        if let Some(before) = before.as_ref().filter(|before| *before.epoch != *epoch) {
+            left.add(before.epoch.clone());
+        }
 
         let (epoch, node): (Arc<str>, _) = (epoch.into(), node.into());
         let stamps = stamps.into_iter().filter_map(|(id, stamp)| Some((namespace_id(&id)?, stamp))).collect();

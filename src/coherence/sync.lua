@@ -47,4 +47,5 @@ for other, member in pairs(members) do
 end
 
 local rules_stamp = log.rules[digest] and log.rules[digest][1] or 0
-return {log.epoch, log.node, now, log.tail, settled, rules_stamp, continues and 1 or 0, entries, stamps, replicas}
+local config_epoch = tonumber(redis.call('HGET', control, 'config_epoch')) or 0
+return {log.epoch, log.node, config_epoch, now, log.tail, settled, rules_stamp, continues and 1 or 0, entries, stamps, replicas}

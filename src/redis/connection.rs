@@ -2,12 +2,17 @@
 
 use super::Shared;
 use super::endpoint::Address;
+use crate::clock::{AtomicMoment, Moment};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
 use redis::{Arg, Cmd, ErrorKind, FromRedisValue, Pipeline, RedisError, RedisResult, ServerErrorKind, Value};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+/// Under the shortest `timeout` that Redis can be given, and over the time between renewals of the lease.
+const IDLE: Duration = Duration::from_millis(900);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
@@ -74,6 +79,7 @@ pub(super) enum Transport {
 struct State {
     address: Option<Address>,
     broken: AtomicBool,
+    answered_at: AtomicMoment,
     shared: Arc<Shared>,
 }
 
@@ -85,7 +91,8 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(transport: Transport, address: Option<Address>, shared: &Arc<Shared>) -> Self {
-        Self { transport, state: Arc::new(State { address, broken: AtomicBool::new(false), shared: shared.clone() }) }
+        let (broken, answered_at) = (AtomicBool::new(false), AtomicMoment::new(Moment::now()));
+        Self { transport, state: Arc::new(State { address, broken, answered_at, shared: shared.clone() }) }
     }
 
     pub async fn send<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
@@ -133,6 +140,21 @@ impl Connection {
         Failure::Unreachable(why.into())
     }
 
+    /// Finds out whether Redis or a firewall has dropped an idle connection, before a command fails on it.
+    pub(super) async fn ping_if_idle(&self) {
+        // A cluster has a connection to each node, and `request_from_cluster` deals with those.
+        let is_cluster = matches!(self.transport, Transport::Cluster(_));
+        if is_cluster || self.is_broken() || Moment::now().since(self.state.answered_at.get()) < IDLE {
+            return;
+        }
+        // The other half of the caller's time is for a new connection.
+        let reply = tokio::time::timeout(self.state.shared.timeout / 2, self.request(&redis::cmd("PING"))).await;
+        match reply.map(|reply| reply.map_err(Failure::from)) {
+            Ok(Ok(_) | Err(Failure::Refused(_))) => self.state.answered_at.set(Moment::now()),
+            Ok(Err(Failure::Unreachable(_))) | Err(_) => self.state.broken.store(true, Relaxed),
+        }
+    }
+
     pub(super) fn is_broken(&self) -> bool {
         self.state.broken.load(Relaxed)
     }
@@ -144,7 +166,7 @@ impl Connection {
     async fn request(&self, command: &Cmd) -> RedisResult<Value> {
         let reply = match self.transport.clone() {
             Transport::Node(mut node) => node.req_packed_command(command).await,
-            Transport::Cluster(mut cluster) => cluster.req_packed_command(command).await,
+            Transport::Cluster(cluster) => request_from_cluster(cluster, command).await,
         };
         match reply? {
             Value::ServerError(error) => Err(error.into()),
@@ -157,11 +179,30 @@ impl Connection {
             Ok(reply) => reply.and_then(|value| Ok(T::from_redis_value(value)?)).map_err(Failure::from),
             Err(_) => Err(Failure::timeout()),
         };
+        if result.is_ok() {
+            self.state.answered_at.set(Moment::now());
+        }
         result.inspect_err(|failure| {
             self.state.shared.count_error();
             self.state.broken.fetch_or(matches!(failure, Failure::Unreachable(_)), Relaxed);
         })
     }
+}
+
+/// While the client reopens a connection that was closed, it spends its retries on other nodes, whose idle
+/// connections are likely to be closed too. Every command is safe to send twice.
+async fn request_from_cluster(mut cluster: ClusterConnection, command: &Cmd) -> RedisResult<Value> {
+    const REPEATS: usize = 4;
+    const TIME_TO_REOPEN: Duration = Duration::from_millis(5);
+    for _ in 0..REPEATS {
+        match cluster.req_packed_command(command).await {
+            Err(error) if error.is_connection_dropped() && !error.is_connection_refusal() => {
+                tokio::time::sleep(TIME_TO_REOPEN).await;
+            }
+            reply => return reply,
+        }
+    }
+    cluster.req_packed_command(command).await
 }
 
 /// The value of one `name:value` line of `INFO`.

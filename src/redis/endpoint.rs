@@ -1,12 +1,14 @@
 //! Where one Redis node is, and how to log in to it.
 
+use super::Failure;
 use crate::config::{RedisTls, Secret};
 use redis::cluster::ClusterClient;
 use redis::io::tcp::TcpSettings;
 use redis::{
     Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo,
-    RedisResult, TlsCertificates,
+    TlsCertificates,
 };
+use rustls_pki_types::{CertificateDer, pem::PemObject};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -32,8 +34,9 @@ impl Credentials<'_> {
 
 #[derive(Clone)]
 pub struct Endpoint {
-    pub info: ConnectionInfo,
-    certificates: Option<TlsCertificates>,
+    info: ConnectionInfo,
+    /// The files are read for each new connection, so that renewing them needs no restart.
+    tls: Option<RedisTls>,
 }
 
 impl Endpoint {
@@ -41,15 +44,13 @@ impl Endpoint {
         let info = url.expose().into_connection_info().map_err(|error| format!("a Redis URL is not valid: {error}"))?;
         let settings = credentials.over(info.redis_settings().clone());
         let mut info = info.set_redis_settings(settings).set_tcp_settings(tcp_settings());
-        let certificates = tls.map(read_certificates).transpose()?;
-        if let Some(certificates) = certificates.clone() {
-            if let ConnectionAddr::Tcp(host, port) = info.addr().clone() {
-                info = info.set_addr(ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None });
-            }
-            let client = Client::build_with_tls(info, certificates).map_err(|error| format!("redis.tls: {error}"))?;
-            info = client.get_connection_info().clone();
+        if let (Some(_), ConnectionAddr::Tcp(host, port)) = (tls, info.addr().clone()) {
+            info = info.set_addr(ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None });
         }
-        Ok(Self { info, certificates })
+        let endpoint = Self { info, tls: tls.cloned() };
+        // Reads the files, so that a mistake in them stops the start.
+        endpoint.client().map_err(|failure| failure.to_string())?;
+        Ok(endpoint)
     }
 
     /// With this one's TLS settings, but none of its login.
@@ -73,12 +74,13 @@ impl Endpoint {
         }
     }
 
-    pub fn client(&self) -> RedisResult<Client> {
-        Client::open(self.info.clone())
+    pub fn client(&self) -> Result<Client, Failure> {
+        let Some(tls) = &self.tls else { return Ok(Client::open(self.info.clone())?) };
+        Client::build_with_tls(self.info.clone(), read_certificates(tls)?).map_err(tls_failure)
     }
 }
 
-pub fn cluster_client(seeds: &[Endpoint], timeout: Duration) -> RedisResult<ClusterClient> {
+pub fn cluster_client(seeds: &[Endpoint], timeout: Duration) -> Result<ClusterClient, Failure> {
     let builder = ClusterClient::builder(seeds.iter().map(|seed| seed.info.clone()))
         .tcp_settings(tcp_settings())
         .connection_timeout(timeout)
@@ -86,9 +88,9 @@ pub fn cluster_client(seeds: &[Endpoint], timeout: Duration) -> RedisResult<Clus
         .retries(3)
         .min_retry_wait(1)
         .max_retry_wait(5);
-    match seeds[0].certificates.clone() {
-        Some(certificates) => builder.certs(certificates).build(),
-        None => builder.build(),
+    match &seeds[0].tls {
+        Some(tls) => Ok(builder.certs(read_certificates(tls)?).build()?),
+        None => Ok(builder.build()?),
     }
 }
 
@@ -97,12 +99,20 @@ fn tcp_settings() -> TcpSettings {
     TcpSettings::default().set_nodelay(true).set_keepalive(keepalive)
 }
 
-fn read_certificates(tls: &RedisTls) -> Result<TlsCertificates, String> {
+fn read_certificates(tls: &RedisTls) -> Result<TlsCertificates, Failure> {
     let read = |path: &Option<PathBuf>| {
-        let read = |path| std::fs::read(path).map_err(|error| format!("redis.tls: cannot read {path:?}: {error}"));
+        let read = |path| std::fs::read(path).map_err(|error| tls_failure(format!("cannot read {path:?}: {error}")));
         path.as_ref().map(read).transpose()
     };
     let pair = read(&tls.cert)?.zip(read(&tls.key)?);
     let client_tls = pair.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-    Ok(TlsCertificates { client_tls, root_cert: read(&tls.ca)? })
+    let root_cert = read(&tls.ca)?;
+    if root_cert.as_ref().is_some_and(|pem| CertificateDer::pem_slice_iter(pem).next().is_none()) {
+        return Err(tls_failure("`ca` holds no PEM certificate"));
+    }
+    Ok(TlsCertificates { client_tls, root_cert })
+}
+
+fn tls_failure(cause: impl std::fmt::Display) -> Failure {
+    Failure::Unreachable(format!("redis.tls: {cause}"))
 }

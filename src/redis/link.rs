@@ -1,6 +1,6 @@
 //! A multiplexed connection that bb8 opens on demand and replaces when it breaks.
 
-use super::connection::{Connection, Failure, Transport};
+use super::connection::{Connection, Failure, Transport, info_field};
 use super::endpoint::{Address, Endpoint, cluster_client};
 use super::{Servers, Shared};
 use bb8_redis::RedisConnectionManager;
@@ -15,6 +15,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) enum Target {
     Primary(Servers),
     Replica(Servers),
+    Sentinel(Endpoint),
 }
 
 pub struct Link {
@@ -62,6 +63,12 @@ impl Manager {
                 let cluster = cluster_client(seeds, self.shared.timeout)?.get_async_connection().await?;
                 Ok(Connection::new(Transport::Cluster(cluster), None, &self.shared))
             }
+            Target::Primary(Servers::Standalone(endpoint)) => {
+                let connection = self.open_node(endpoint).await?;
+                self.require_standalone(&connection).await?;
+                Ok(connection)
+            }
+            Target::Sentinel(endpoint) => self.open_node(endpoint).await,
             Target::Primary(servers) => self.open_node(&servers.some_node().await?).await,
             Target::Replica(servers) => {
                 let primary = servers.some_node().await?;
@@ -73,8 +80,23 @@ impl Manager {
         }
     }
 
+    /// A cluster's node would grant a lease, and then refuse every command that names several keys.
+    async fn require_standalone(&self, connection: &Connection) -> Result<(), Failure> {
+        let info: String = connection.send(redis::cmd("INFO").arg("server")).await?;
+        // The second name is Valkey's.
+        let problem = match info_field(&info, "redis_mode").or_else(|| info_field(&info, "server_mode")) {
+            Some("cluster") => "`redis.url` names a node in cluster mode; write `cluster: {urls: [URL]}` in its place",
+            Some("sentinel") => {
+                "`redis.url` names a Sentinel; write `sentinel: {master: NAME, urls: [URL, ...]}` in its place"
+            }
+            _ => return Ok(()),
+        };
+        self.shared.wrong_topology.get_or_init(|| problem);
+        Err(Failure::Unreachable(problem.into()))
+    }
+
     async fn open_node(&self, endpoint: &Endpoint) -> Result<Connection, Failure> {
-        let mut node = RedisConnectionManager::new(endpoint.info.clone())?.connect().await?;
+        let mut node = RedisConnectionManager::new(endpoint.client()?.get_connection_info().clone())?.connect().await?;
         // In place of the library's 500 ms. `Connection` has the timeout that counts.
         node.set_response_timeout(self.shared.timeout * 2);
         Ok(Connection::new(Transport::Node(node), endpoint.address(), &self.shared))
@@ -92,8 +114,8 @@ impl ManageConnection for Manager {
         })
     }
 
-    /// No PING: the commands themselves show when a connection has broken.
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), Failure> {
+        connection.ping_if_idle().await;
         if connection.is_broken() { Err(Failure::Unreachable("the connection broke".into())) } else { Ok(()) }
     }
 

@@ -2,10 +2,18 @@
 
 use super::endpoint::{Address, Endpoint};
 use super::link::{Link, Target};
-use super::{Failure, Servers, Shared};
+use super::{Failure, Shared};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use std::collections::HashMap;
 use std::sync::Arc;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Primary {
+    pub address: Address,
+    /// Sentinel raises it at each failover.
+    pub config_epoch: u64,
+}
 
 pub struct Sentinels {
     master: String,
@@ -14,22 +22,22 @@ pub struct Sentinels {
 
 impl Sentinels {
     pub(super) fn new(master: &str, endpoints: Vec<Endpoint>, shared: &Arc<Shared>) -> Self {
-        let link = |endpoint| Link::new(Target::Primary(Servers::Standalone(endpoint)), shared);
+        let link = |endpoint| Link::new(Target::Sentinel(endpoint), shared);
         Self { master: master.into(), links: endpoints.into_iter().map(link).collect() }
     }
 
     /// The node that most Sentinels name. They learn of a failover at different times, but any two majorities
     /// share a Sentinel: once one replica has been told the new primary, no other is told the old.
-    pub fn primary(&self) -> BoxFuture<'_, Result<Address, Failure>> {
+    pub fn primary(&self) -> BoxFuture<'_, Result<Primary, Failure>> {
         Box::pin(async {
             let mut answers: FuturesUnordered<_> = self.links.iter().map(|link| self.ask(link)).collect();
             let (mut named, mut cause) = (Vec::new(), "they name different nodes".to_owned());
             while let Some(answer) = answers.next().await {
                 match answer {
-                    Ok(Some(address)) => {
-                        named.push(address.clone());
-                        if named.iter().filter(|other| **other == address).count() * 2 > self.links.len() {
-                            return Ok(address);
+                    Ok(Some(primary)) => {
+                        named.push(primary.clone());
+                        if named.iter().filter(|other| **other == primary).count() * 2 > self.links.len() {
+                            return Ok(primary);
                         }
                     }
                     Ok(None) => cause = format!("one knows no master named {:?}", self.master),
@@ -40,8 +48,16 @@ impl Sentinels {
         })
     }
 
-    async fn ask(&self, link: &Link) -> Result<Option<Address>, Failure> {
-        let mut command = redis::cmd("SENTINEL");
-        link.connection().await?.send(command.arg("get-master-addr-by-name").arg(&self.master)).await
+    /// `SENTINEL MASTER` has an address too, but keeps the old one until the failover's last step.
+    async fn ask(&self, link: &Link) -> Result<Option<Primary>, Failure> {
+        let connection = link.connection().await?;
+        let command = |name| redis::cmd("SENTINEL").arg(name).arg(&self.master).clone();
+        let (address, state) = (command("get-master-addr-by-name"), command("master"));
+        let (address, state) =
+            tokio::join!(connection.send(&address), connection.send::<HashMap<String, String>>(&state));
+        let Some(address) = address? else { return Ok(None) };
+        let config_epoch = state?.get("config-epoch").and_then(|epoch| epoch.parse().ok());
+        let config_epoch = config_epoch.ok_or_else(|| Failure::Refused("one tells no config-epoch".into()))?;
+        Ok(Some(Primary { address, config_epoch }))
     }
 }

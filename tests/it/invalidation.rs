@@ -72,8 +72,8 @@ async fn l2_is_cleared_before_any_replica_hears() {
     shop.redis.filled("product", 7).await;
     shop.rename(7, "new").await;
 
-    // Only the first of the Invalidate's two steps gets to run.
-    proxy.hold_replies();
+    // Only the first of the Invalidate's two steps gets to run. Each reply has an integer, unlike that to a PING.
+    proxy.hold_replies_containing(":");
     let (invalidated, ()) = tokio::join!(writer.invalidate("product", [7]), async {
         eventually("one step has taken effect", async || {
             let deleted = !shop.redis.call::<bool>("EXISTS cachegate:e:product:7").await;

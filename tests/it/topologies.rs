@@ -1,15 +1,11 @@
 //! One suite, run against each way of reaching Redis.
 
+use crate::support::gateway::Setup;
 use crate::support::process::{eventually, free_port};
-use crate::support::redis::{Cluster, Redis, Sentinels, redis_config, url_of};
-use crate::support::shop::{Shop, fresh, name, read};
+use crate::support::redis::{Cluster, Redis, Sentinels, documented_acl, redis_config, url_of};
+use crate::support::shop::{Shop, fresh, lease_becomes, name, read};
 use cachegate::pb::Tier;
-
-/// The ACL rules that `docs/consistency.md` gives.
-fn documented_acl() -> &'static str {
-    let line = include_str!("../../docs/consistency.md").lines().find_map(|line| line.strip_prefix("ACL SETUSER "));
-    line.expect("the page has the command")
-}
+use std::path::{Path, PathBuf};
 
 async fn replicas_share_entries_and_invalidations(shop: &Shop, config: &str) {
     let (one, other) = (shop.replica_with(config, "").await, shop.replica_with(config, "").await);
@@ -40,7 +36,7 @@ async fn replicas_share_entries_and_invalidations(shop: &Shop, config: &str) {
 
 async fn require_login(nodes: &[Redis]) -> &'static str {
     for node in nodes {
-        node.run(&format!("ACL SETUSER {}", documented_acl())).await;
+        node.run(&format!("ACL SETUSER {}", documented_acl("cachegate"))).await;
     }
     "  username: cachegate\n  password: PASSWORD\n"
 }
@@ -67,9 +63,14 @@ async fn standalone_with_a_password() {
 #[ignore = "needs Redis and MariaDB"]
 async fn sentinel_with_an_acl_user() {
     let (shop, mut sentinels) = tokio::join!(Shop::open(), Sentinels::start());
-    let config = redis_config(&sentinels.topology()) + require_login(&sentinels.nodes).await;
+    for sentinel in &sentinels.sentinels {
+        sentinel.run(&format!("ACL SETUSER {}", documented_acl("cachegate-sentinel"))).await;
+    }
+    let topology = sentinels.topology().replace('}', ", username: cachegate-sentinel, password: PASSWORD}");
+    let config = redis_config(&topology) + require_login(&sentinels.nodes).await;
     replicas_share_entries_and_invalidations(&shop, &config).await;
     assert_nothing_denied(&sentinels.nodes).await;
+    assert_nothing_denied(&sentinels.sentinels).await;
 
     sentinels.sentinels[0].process.kill();
     shop.replica_with(&config, "").await.invalidate("product", [7]).await.unwrap();
@@ -88,18 +89,104 @@ async fn cluster_with_an_acl_user() {
 #[ignore = "needs Redis and MariaDB"]
 async fn mutual_tls() {
     let (shop, folder, port) = (Shop::open().await, tempfile::tempdir().unwrap(), free_port());
-    let [(cert, key), (stranger, _)] = ["own", "stranger"].map(|name| {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let (cert, key) = (folder.path().join(format!("{name}.crt")), folder.path().join(format!("{name}.key")));
-        std::fs::write(&cert, made.cert.pem()).unwrap();
-        std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
-        (cert, key)
-    });
+    let [(cert, key), (stranger, _)] = ["own", "stranger"].map(|name| write_certificate(folder.path(), name));
     let files = format!("tls-cert-file {cert:?}\ntls-key-file {key:?}\ntls-ca-cert-file {cert:?}");
     let _redis = Redis::start_with(&format!("tls-port {port}\n{files}")).await;
     let config = |ca| redis_config(&url_of(port)) + &format!("  tls: {{ca: {ca:?}, cert: {cert:?}, key: {key:?}}}\n");
     replicas_share_entries_and_invalidations(&shop, &config(&cert)).await;
-    assert!(!shop.replica_with(&config(&stranger), "").await.status().await.redis.unwrap().leased);
+
+    // The system's roots would accept this server.
+    let setup = Setup::new(&(shop.origin() + &config(&stranger))).env("SSL_CERT_FILE", cert.to_str().unwrap());
+    assert!(!setup.start().await.status().await.redis.unwrap().leased);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn renewed_certificates_are_used_without_a_restart() {
+    let (shop, folder, port) = (Shop::open().await, tempfile::tempdir().unwrap(), free_port());
+    let (cert, key) = write_certificate(folder.path(), "own");
+    let files = format!("tls-cert-file {cert:?}\ntls-key-file {key:?}\ntls-ca-cert-file {cert:?}");
+    let mut redis = Redis::start_with(&format!("tls-port {port}\n{files}")).await;
+    let config = redis_config(&url_of(port)) + &format!("  tls: {{ca: {cert:?}, cert: {cert:?}, key: {key:?}}}\n");
+    let gateway = shop.replica_with(&config, "").await;
+    lease_becomes(&gateway, true).await;
+
+    write_certificate(folder.path(), "own");
+    redis.restart().await;
+    eventually("the replica is back", async || redis.call("EXISTS cachegate:control").await).await;
+    gateway.invalidate("product", [7]).await.unwrap();
+}
+
+/// Self-signed, so it is its own CA. Returns its path and its key's.
+fn write_certificate(folder: &Path, name: &str) -> (PathBuf, PathBuf) {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (cert, key) = (folder.join(format!("{name}.crt")), folder.join(format!("{name}.key")));
+    std::fs::write(&cert, made.cert.pem()).unwrap();
+    std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+    (cert, key)
+}
+
+/// Has the servers close every connection that is not in constant use, as their `timeout` setting does.
+async fn idle_connections_are_replaced(shop: &Shop, config: &str, servers: &[Redis]) {
+    // Long enough to be stored in pieces, which have a connection of their own.
+    let random = ["RANDOM_BYTES(1024)"; 5].join(", ");
+    shop.database.execute(&format!("UPDATE product SET name = TO_BASE64(CONCAT({random})) WHERE id = 7")).await;
+    let gateway = shop.replica_with(config, "l1: {enabled: false}").await;
+    gateway.invalidate("product", 100..200).await.unwrap();
+    eventually("L2 answers", async || read(&gateway, 7).await.1 == Tier::L2).await;
+
+    // The stop lets the connections that renew the lease fall idle too.
+    gateway.process.pause();
+    for server in servers {
+        server.run("CONFIG SET timeout 1").await;
+    }
+    for server in servers {
+        let only_this_client = async || server.call::<String>("CLIENT LIST TYPE normal").await.lines().count() == 1;
+        eventually("the connections are closed", only_this_client).await;
+    }
+    gateway.process.resume();
+    gateway.invalidate("product", 100..200).await.unwrap();
+    lease_becomes(&gateway, true).await;
+    assert_eq!(read(&gateway, 7).await.1, Tier::L2);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn idle_connections_to_one_server_are_replaced() {
+    let shop = Shop::open().await;
+    idle_connections_are_replaced(&shop, &shop.redis.config(), std::slice::from_ref(&shop.redis)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn idle_connections_to_a_cluster_are_replaced() {
+    let (shop, cluster) = tokio::join!(Shop::open(), Cluster::start());
+    idle_connections_are_replaced(&shop, &redis_config(&cluster.topology()), &cluster.nodes).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn idle_connections_to_sentinels_are_replaced() {
+    let (shop, sentinels) = tokio::join!(Shop::open(), Sentinels::start());
+    let gateway = shop.replica_with(&redis_config(&sentinels.topology()), "").await;
+    gateway.invalidate("product", [7]).await.unwrap();
+    gateway.process.pause();
+    for sentinel in &sentinels.sentinels {
+        let mut idle = Vec::new();
+        eventually("the connection is idle", async || {
+            let clients: String = sentinel.call("CLIENT LIST").await;
+            let is_gateway = |client: &&str| client.contains(" cmd=sentinel|") && client.contains(" name= ");
+            let is_idle = |client: &&str| !client.contains(" idle=0 ") && !client.contains(" idle=1 ");
+            idle = clients.lines().filter(is_gateway).filter(is_idle).map(str::to_owned).collect();
+            !idle.is_empty()
+        })
+        .await;
+        let id = idle[0].split(['=', ' ']).nth(1).unwrap();
+        sentinel.run(&format!("CLIENT KILL ID {id}")).await;
+    }
+    gateway.process.resume();
+    gateway.invalidate("product", [7]).await.unwrap();
+    assert_eq!(gateway.status().await.redis.unwrap().errors, 0);
 }
 
 #[tokio::test]

@@ -22,6 +22,13 @@ pub fn url_of(port: u16) -> String {
     format!("url: redis://127.0.0.1:{port}")
 }
 
+/// The user's name and the ACL rules that `docs/consistency.md` gives it.
+pub fn documented_acl(user: &str) -> &'static str {
+    let mut rules =
+        include_str!("../../../docs/consistency.md").lines().filter_map(|it| it.strip_prefix("ACL SETUSER "));
+    rules.find(|rules| rules.split(' ').next() == Some(user)).expect("the page has the command")
+}
+
 fn urls_of(servers: &[Redis]) -> String {
     format!("{:?}", servers.iter().map(|server| format!("redis://127.0.0.1:{}", server.port)).collect::<Vec<_>>())
 }

@@ -51,6 +51,17 @@ impl Sentinels {
         self.nodes[old].restart().await;
     }
 
+    /// Tells every Sentinel of a failover to this node, as the one that led it would. A real failover would go on to
+    /// demote the other node, at a time that a test cannot choose.
+    pub async fn announce(&self, node: usize, config_epoch: u64) {
+        let (port, leader) = (self.nodes[node].port, self.sentinels[0].port);
+        let id: String = self.sentinels[0].call("SENTINEL myid").await;
+        let hello = format!("127.0.0.1,{leader},{id},{config_epoch},main,127.0.0.1,{port},{config_epoch}");
+        for sentinel in &self.sentinels {
+            sentinel.run(&format!("PUBLISH __sentinel__:hello {hello}")).await;
+        }
+    }
+
     /// Waits until a failover could succeed, and returns the primary.
     async fn settled(&self) -> usize {
         for sentinel in &self.sentinels {
