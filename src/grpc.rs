@@ -8,6 +8,7 @@ mod buffers;
 mod cache;
 mod codec;
 mod connection;
+mod faults;
 mod health;
 mod lifetime;
 mod listener;

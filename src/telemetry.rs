@@ -2,11 +2,13 @@
 
 mod export;
 mod logs;
+mod malformed;
 mod sampling;
 mod throttle;
 mod trace;
 
 pub use logs::LogFormat;
+pub use malformed::{Malformed, take_malformed};
 pub use throttle::Throttle;
 pub use trace::{Stage, Trace};
 
@@ -24,7 +26,8 @@ pub fn init(format: LogFormat) -> Result<Telemetry, String> {
     let logs = logs::layer(format)?;
     let export = Export::from_env()?;
     let traces = export.as_ref().map(|export| trace::layer(export.tracer()));
-    tracing_subscriber::registry().with(logs).with(traces).try_init().map_err(|error| error.to_string())?;
+    let subscriber = tracing_subscriber::registry().with(logs).with(traces).with(malformed::layer());
+    subscriber.try_init().map_err(|error| error.to_string())?;
     if let Some(export) = &export {
         trace::enable(export.tracer(), sampling::Sampling::from_env());
     }

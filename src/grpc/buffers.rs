@@ -13,7 +13,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 const WRITE_PER_TURN: usize = 128 << 10;
-const READ_PER_TURN: usize = 64 << 10;
+pub const READ_PER_TURN: usize = 64 << 10;
 
 thread_local! {
     /// Connections take turns with it, so an idle one has no buffer here.

@@ -24,7 +24,8 @@ pub async fn serve(
 ) {
     static STALLED: Throttle = Throttle::new();
     let (account, signals) = (peer.account.clone(), Arc::new(Signals::default()));
-    let mut pump = AbortOnDropHandle::new(tokio::spawn(pump(stream, peer, limits.max_streams, signals.clone())));
+    let mut pump =
+        AbortOnDropHandle::new(tokio::spawn(pump(stream, address, peer, limits.max_streams, signals.clone())));
     let (mut lifetime, mut rest, mut is_retired) = (Lifetime::new(&limits, Moment::now()), None, false);
     loop {
         tokio::select! {

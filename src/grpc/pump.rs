@@ -3,17 +3,18 @@
 //! A turn goes in stages: read, parse, run the calls, encode, write. All of them together overflow the CPU's
 //! instruction cache, so it pays to do one stage for many calls before the next.
 
-use super::buffers::{Buffers, Gathered, Stream};
+use super::buffers::{Buffers, Gathered, READ_PER_TURN, Stream};
 use super::memory::Account;
 use super::reply::Piece;
 use super::router::{self, Peer};
-use super::stream;
+use super::{faults, stream};
 use futures_util::{FutureExt, task::AtomicWaker};
 use h2::RecvStream;
 use h2::server::{Connection, Handshake, SendResponse};
 use http::Request;
 use std::future::poll_fn;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
@@ -32,6 +33,10 @@ const SMALL_READ: usize = 256;
 const SMALL_WRITE: usize = 4 << 10;
 /// The frames of a Get whose headers the client has sent before.
 const SMALL_CALL: usize = 40;
+/// The most calls that one read can bring, each as a HEADERS frame and a RST_STREAM.
+const CALLS_PER_TURN: usize = READ_PER_TURN / (9 + 13);
+/// The most that h2 charges for a small DATA frame until it is read.
+const DATA_FRAME_COST: usize = 256;
 const LINGER: Duration = Duration::from_secs(2);
 
 /// What the pump shares with h2, whose waker it is, and with the connection's supervisor.
@@ -80,8 +85,13 @@ impl Http2 {
         let mut builder = h2::server::Builder::new();
         builder
             .max_concurrent_streams(max_streams)
-            // A client whose deadlines pass cancels all its calls at once; h2's default takes 20 for an attack.
-            .max_pending_accept_reset_streams(max_streams as usize)
+            // After a pause, one read brings all the calls that a client made, and gave up, meanwhile. By default
+            // h2 takes that for an attack. Each turn takes every call that was read, so no more can pile up.
+            .max_pending_accept_reset_streams(CALLS_PER_TURN)
+            .data_frame_budget(CALLS_PER_TURN * DATA_FRAME_COST)
+            // This counts over the connection's whole life, and includes calls sent before the client knew
+            // `max_streams`. It guards against resets queued for a client that does not read, as `send` does.
+            .max_local_error_reset_streams(None)
             .max_header_list_size(MAX_HEADER_BYTES)
             .initial_connection_window_size(RECEIVE_WINDOW)
             .initial_window_size(RECEIVE_WINDOW)
@@ -90,32 +100,38 @@ impl Http2 {
     }
 
     /// Parses what has been read, and encodes what is to be written.
-    fn poll(&mut self, signals: &Signals, waker: &Waker, mut accept: impl FnMut(Accepted)) {
+    fn poll(&mut self, client: SocketAddr, signals: &Signals, waker: &Waker, mut accept: impl FnMut(Accepted)) {
         let cx = &mut Context::from_waker(waker);
         if let Self::Greeting(handshake) = self
             && let Poll::Ready(greeted) = handshake.poll_unpin(cx)
         {
             signals.greeted.store(true, Relaxed);
-            *self = greeted.map_or(Self::Over, Self::Open);
+            *self = greeted.inspect_err(|error| faults::log_bad_greeting(client, error)).map_or(Self::Over, Self::Open);
         }
         let Self::Open(connection) = self else { return };
         if signals.go_away.load(SeqCst) && signals.go_away.swap(false, SeqCst) {
             connection.graceful_shutdown();
         }
         while let Poll::Ready(accepted) = connection.poll_accept(cx) {
-            let Some(Ok(accepted)) = accepted else { return *self = Self::Over };
+            let accepted = accepted.and_then(|call| call.inspect_err(|error| faults::log_closing(client, error)).ok());
+            let Some(accepted) = accepted else {
+                *self = Self::Over;
+                break;
+            };
             if !signals.called.load(Relaxed) {
                 signals.called.store(true, Relaxed);
                 signals.stirred.notify_one();
             }
             accept(accepted);
         }
+        faults::log_malformed_call(client);
     }
 }
 
 /// Runs until either side has closed the connection.
 pub async fn pump(
     mut socket: Box<dyn Stream>,
+    client: SocketAddr,
     peer: Arc<Peer>,
     max_streams: u32,
     signals: Arc<Signals>,
@@ -137,13 +153,13 @@ pub async fn pump(
         if read > 0 {
             let_others_catch_up(is_small).await;
             let mut accepted = Vec::with_capacity(read.div_ceil(SMALL_CALL).min(max_streams as usize));
-            http.poll(&signals, &waker, |call| accepted.push(call));
+            http.poll(client, &signals, &waker, |call| accepted.push(call));
             let_others_catch_up(is_small).await;
             accepted.into_iter().for_each(run);
             let_others_catch_up(is_small).await;
         }
         signals.due.store(false, SeqCst);
-        http.poll(&signals, &waker, run);
+        http.poll(client, &signals, &waker, run);
 
         let Gathered { bytes, is_full } = buffers.take_gathered();
         let_others_catch_up(is_small && bytes.len() <= SMALL_WRITE).await;

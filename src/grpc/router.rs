@@ -14,7 +14,7 @@ use crate::telemetry::Trace;
 use bytes::Bytes;
 use futures_util::{TryFutureExt, future::BoxFuture};
 use h2::RecvStream;
-use http::{HeaderValue, Request, Response, Uri};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::Full;
 use std::future::ready;
 use std::sync::Arc;
@@ -86,6 +86,12 @@ pub type Answering = BoxFuture<'static, Response<Body>>;
 
 pub fn route(peer: Arc<Peer>, request: Request<RecvStream>) -> Answering {
     let (head, body) = request.into_parts();
+    if !head.headers.get(CONTENT_TYPE).is_some_and(is_grpc) {
+        // A gRPC error has the HTTP status 200, which any other client would take for success.
+        let mut response = Status::invalid_argument("the content-type must be application/grpc").into_http();
+        *response.status_mut() = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+        return Box::pin(ready(response));
+    }
     let (admitted, mut body) = match admit(peer, &head) {
         Ok(admitted) => (admitted, Incoming(body)),
         Err(status) => return Box::pin(ready(status.into_http())),
@@ -101,6 +107,13 @@ pub fn route(peer: Arc<Peer>, request: Request<RecvStream>) -> Answering {
         return admitted.handler.serve(method, admitted.encoding, first);
     }
     Box::pin(receive_and_call(admitted, head.uri, first, body).unwrap_or_else(Status::into_http))
+}
+
+/// `application/grpc+proto` is gRPC, and `application/grpc-web` is not.
+fn is_grpc(content_type: &HeaderValue) -> bool {
+    const GRPC: &[u8] = b"application/grpc";
+    let Some((start, rest)) = content_type.as_bytes().split_at_checked(GRPC.len()) else { return false };
+    start.eq_ignore_ascii_case(GRPC) && matches!(rest.first(), None | Some(b'+' | b';'))
 }
 
 fn admit(peer: Arc<Peer>, head: &http::request::Parts) -> Result<Admitted, Status> {

@@ -2,6 +2,7 @@
 
 use crate::error::{CallError, Error};
 use std::collections::HashMap;
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -30,11 +31,22 @@ pub fn is_fault_of_server(error: Error) -> bool {
     matches!(code(error), Code::Unavailable | Code::DeadlineExceeded | Code::FailedPrecondition)
 }
 
+/// Of the errors with the code that clients retry. A second try would run the slow query again, or miss again.
+fn must_not_be_retried(error: Error) -> bool {
+    matches!(error, Error::OriginTimeout | Error::CacheOnly)
+}
+
 impl From<CallError> for Status {
     fn from(CallError { error, index }: CallError) -> Self {
         let message = index.map_or_else(|| error.to_string(), |index| format!("keys[{index}]: {error}"));
         let metadata: HashMap<_, _> = index.map(|index| ("index".to_owned(), index.to_string())).into_iter().collect();
-        Self::with_error_details(code(error), message, ErrorDetails::with_error_info(error.reason(), DOMAIN, metadata))
+        let details = ErrorDetails::with_error_info(error.reason(), DOMAIN, metadata);
+        let mut status = Self::with_error_details(code(error), message, details);
+        if must_not_be_retried(error) {
+            // A negative delay tells a client with a retry policy to give up.
+            status.metadata_mut().insert("grpc-retry-pushback-ms", MetadataValue::from_static("-1"));
+        }
+        status
     }
 }
 

@@ -3,7 +3,8 @@
 use super::{Throttle, choice, variable};
 use opentelemetry::{KeyValue, trace::TracerProvider};
 use opentelemetry_otlp::{
-    OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter as OtlpExporter, WithHttpConfig, WithTonicConfig,
+    OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Protocol, SpanExporter as OtlpExporter, WithExportConfig, WithHttpConfig,
+    WithTonicConfig,
 };
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
 use opentelemetry_sdk::{Resource, error::OTelSdkResult};
@@ -33,9 +34,12 @@ impl Export {
         // Made first, since only its `Drop` may end a runtime from inside another.
         let mut export = Self { provider: SdkTracerProvider::builder().build(), runtime: None };
         let exporter = match exporter_variable("PROTOCOL").map(|name| name.to_ascii_lowercase()).as_deref() {
-            None | Some("http/protobuf") => collector.over_http(),
+            None | Some("http/protobuf") => collector.over_http(Protocol::HttpBinary),
+            Some("http/json") => collector.over_http(Protocol::HttpJson),
             Some("grpc") => collector.over_grpc(&mut export.runtime),
-            Some(other) => return Err(format!("OTEL_EXPORTER_OTLP_PROTOCOL is `{other}`; use grpc or http/protobuf")),
+            Some(other) => {
+                return Err(format!("OTEL_EXPORTER_OTLP_PROTOCOL is `{other}`; use grpc, http/protobuf or http/json"));
+            }
         };
         let exporter = exporter.map_err(|error| format!("cannot export traces: {}", without_urls(&error)))?;
         // `Sampling` has decided by the time a span is made.
@@ -73,7 +77,7 @@ impl Collector {
         Ok(Self { scheme: endpoint.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()), roots })
     }
 
-    fn over_http(self) -> Result<OtlpExporter, Box<dyn Error>> {
+    fn over_http(self, protocol: Protocol) -> Result<OtlpExporter, Box<dyn Error>> {
         let millis = exporter_variable("TIMEOUT").and_then(|millis| millis.parse().ok());
         let timeout = millis.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis);
         let client = reqwest::blocking::Client::builder().timeout(timeout);
@@ -86,7 +90,7 @@ impl Collector {
         };
         // A blocking client cannot be built on a runtime's thread.
         let client = std::thread::spawn(|| client.build()).join().map_err(|_| "the HTTP client panicked")??;
-        Ok(OtlpExporter::builder().with_http().with_http_client(client).build()?)
+        Ok(OtlpExporter::builder().with_http().with_protocol(protocol).with_http_client(client).build()?)
     }
 
     fn over_grpc(self, runtime: &mut Option<Runtime>) -> Result<OtlpExporter, Box<dyn Error>> {

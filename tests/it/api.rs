@@ -1,9 +1,11 @@
 //! The errors, limits and standard services of docs/api.md.
 
+use crate::support::database::Database;
 use crate::support::gateway::{Gateway, PRODUCT, shop_config};
 use crate::support::http2::{Http2, early_status, framed, get_body};
 use crate::support::process::free_port;
 use crate::support::sqlite::{failure, shop, sized_row};
+use cachegate::config::Driver;
 use cachegate::grpc::MAX_REQUEST_BYTES;
 use cachegate::pb;
 use futures_util::{StreamExt, stream};
@@ -178,3 +180,22 @@ macro_rules! reflection_test {
 
 reflection_test!(reflection_v1_describes_the_services, v1);
 reflection_test!(reflection_v1alpha_describes_the_services, v1alpha);
+
+#[tokio::test]
+async fn clients_are_told_not_to_retry_what_would_fail_again() {
+    let database = Database::start(Driver::Sqlite).await;
+    let config = shop_config(&database.url()).replace("30s", "300ms")
+        + &format!("  down:\n    url: 'mysql://app@127.0.0.1:{}/shop'\n", free_port());
+    let endless = "origin: shop\nkey: {type: int}\n\
+                   query: WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) \
+                   SELECT max(i) AS i FROM n WHERE i > :key\n";
+    let (frozen, down) = (format!("{endless}cache_only: true"), PRODUCT.replace("shop", "down"));
+    let gateway = Gateway::start(&config, &[("slow", endless), ("frozen", &frozen), ("down", &down)]).await;
+    for (namespace, reason, pushback) in
+        [("slow", "ORIGIN_TIMEOUT", Some("-1")), ("frozen", "CACHE_ONLY", Some("-1")), ("down", "ORIGIN_DOWN", None)]
+    {
+        let status = gateway.get(namespace, 7).await.unwrap_err();
+        assert_eq!(status.metadata().get("grpc-retry-pushback-ms").map(|value| value.to_str().unwrap()), pushback);
+        assert_eq!(failure::<()>(Err(status)), (Unavailable, reason.into()));
+    }
+}

@@ -14,6 +14,7 @@ mod fixtures;
 mod generated;
 mod history;
 mod hot_and_big_keys;
+mod http2;
 mod invalidation;
 mod lifecycle;
 mod live_policies;

@@ -85,7 +85,8 @@ fn greedy_requests(size: usize) -> Vec<u8> {
     frame(settings, 0, 0, &[0, 4, 0x40, 0, 0, 0]);
     frame(window_update, 0, 0, &[0x40, 0, 0, 0]);
     for stream in (1..500).step_by(2) {
-        frame(headers, end_headers, stream, b"\x83\x86\x01\x01h\x04\x1e/cachegate.v1.CacheService/Get");
+        let block = b"\x83\x86\x01\x01h\x04\x1e/cachegate.v1.CacheService/Get\x0f\x10\x10application/grpc";
+        frame(headers, end_headers, stream, block);
         frame(data, end_stream, stream, &get_body("sized", size));
     }
     bytes

@@ -49,7 +49,7 @@ async fn terminate(mut gateway: Gateway) -> String {
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn each_tier_consulted_has_a_span_under_the_callers_trace() {
-    for protocol in ["grpc", "http/protobuf"] {
+    for protocol in ["grpc", "http/protobuf", "http/json"] {
         let (redis, collector) = (Redis::start().await, Collector::start(protocol).await);
         let (_database, setup) = shop(&redis.config()).await;
         let mut gateway = collector.attach(setup).start().await;

@@ -22,7 +22,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// `protocol` is `grpc` or `http/protobuf`. It runs until the test's runtime ends.
+    /// `protocol` is `grpc`, `http/protobuf` or `http/json`. It runs until the test's runtime ends.
     pub async fn start(protocol: &'static str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let collector = Self { protocol, port: listener.local_addr().unwrap().port(), received: Arc::default() };
@@ -32,7 +32,11 @@ impl Collector {
         } else {
             let received = collector.received.clone();
             let export = async move |body: Bytes| {
-                received.lock().extend(ExportTraceServiceRequest::decode(body).unwrap().resource_spans);
+                let request: ExportTraceServiceRequest = match protocol {
+                    "http/json" => serde_json::from_slice(&body).unwrap(),
+                    _ => Message::decode(body).unwrap(),
+                };
+                received.lock().extend(request.resource_spans);
             };
             let routes = axum::Router::new().route("/v1/traces", axum::routing::post(export));
             tokio::spawn(axum::serve(listener, routes).into_future());
