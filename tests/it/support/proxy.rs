@@ -53,12 +53,8 @@ impl Proxy {
         self.shared.accepted.load(SeqCst)
     }
 
-    /// Requests still reach the server, but every reply waits for `release`, handshakes included.
-    pub fn hold_replies(&self) {
-        self.hold_replies_containing("");
-    }
-
-    /// Holds only a reply with this text in it, such as a row's value, and what follows on its connection.
+    /// Requests still reach the server, but a reply with this text in it, such as a row's value, waits for `release`.
+    /// So does what follows on its connection.
     pub fn hold_replies_containing(&self, text: &str) {
         self.shared.rules.send_modify(|rules| rules.hold = Some(text.into()));
     }
@@ -92,7 +88,7 @@ impl Proxy {
         self.shared.rules.send_modify(|rules| (rules.cut, rules.closed_below) = (true, self.connections()));
     }
 
-    /// Ends `hold_replies`, `blackhole` and `cut`.
+    /// Ends `hold_replies_containing`, `blackhole` and `cut`.
     pub fn heal(&self) {
         self.shared.rules.send_modify(|rules| (rules.hold, rules.blackholed, rules.cut) = (None, false, false));
     }
