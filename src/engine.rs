@@ -17,7 +17,7 @@ pub use get::Call;
 
 use crate::clock::Moment;
 use crate::coherence::{Coherence, Record, Rule, Rules};
-use crate::config::{Config, RedisConfig};
+use crate::config::Config;
 use crate::error::{CallError, Error};
 use crate::fence::Fence;
 use crate::key::NamespaceId;
@@ -270,9 +270,4 @@ fn check_count(keys: &[Bytes], limit: usize) -> Result<(), Error> {
 fn replica_id() -> String {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".into());
     format!("{host}-{:012x}", fastrand::u64(..) >> 16)
-}
-
-/// For `cachegate check`. `Ok` describes the server.
-pub async fn check_redis(config: &RedisConfig) -> Result<String, String> {
-    Redis::new(config)?.probe().await.map_err(|failure| failure.to_string())
 }

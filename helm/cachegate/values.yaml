@@ -46,7 +46,7 @@ tls:
 tracing:
   # Such as http://jaeger-collector:4317. Tracing is off when empty.
   otlpEndpoint: ""
-  # grpc, or http/protobuf for port 4318.
+  # grpc, or http/protobuf or http/json for port 4318.
   protocol: grpc
   # The share of calls traced, of those whose caller has not decided.
   sampleRatio: 0.01

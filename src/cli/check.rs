@@ -2,10 +2,10 @@
 
 use super::output::{counted, print_line, printable};
 use crate::config::{self, Config, Inspection, OriginConfig};
-use crate::engine::check_redis;
 use crate::grpc::Tls;
 use crate::origin::Origin;
 use crate::policy::Policy;
+use crate::redis::Redis;
 use crate::sql::batching_obstacle;
 use futures_util::future::join_all;
 use std::path::PathBuf;
@@ -47,7 +47,11 @@ pub async fn run(args: Args) -> Result<(), String> {
 async fn examine(config: &Config, policies: &[Policy], offline: bool) -> Vec<Finding> {
     let tls = config.tls.as_ref().map(|paths| Tls::load(paths).map(|_| "tls: the certificate and key fit".into()));
     let redis = async {
-        let described = check_redis(config.redis.as_ref().filter(|_| !offline)?).await;
+        let described = match Redis::new(config.redis.as_ref()?) {
+            Ok(_) if offline => return None,
+            Ok(redis) => redis.probe().await.map_err(|failure| failure.to_string()),
+            Err(problem) => Err(problem),
+        };
         Some(described.map(|server| format!("redis: {server}")).map_err(|problem| format!("redis: {problem}")))
     };
     let origins = config.origins.iter().map(|(name, origin)| examine_origin(name, origin, policies, offline));
