@@ -10,7 +10,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let all = protox::compile(["cachegate/v1/cache.proto", "cachegate/v1/admin.proto"], ["proto"])?;
     fs::write(out.join("descriptors.bin"), all.encode_to_vec())?;
-    tonic_prost_build::configure().message_attribute(".", "#[derive(serde::Serialize)]").compile_fds(all)?;
+    let serde = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(deny_unknown_fields)]";
+    tonic_prost_build::configure().message_attribute(".", serde).compile_fds(all)?;
 
     // `bytes` and `string` are the same on the wire, and as `Bytes` a row is shared with L1 instead of copied.
     let mut cache = protox::compile(["cachegate/v1/cache.proto"], ["proto"])?;

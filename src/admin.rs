@@ -5,7 +5,7 @@ mod metrics;
 mod page;
 mod transport;
 
-use crate::{engine::Engine, pb::StatusResponse};
+use crate::{engine::Engine, status::Status};
 use access::{Access, Refusal};
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -50,7 +50,7 @@ pub async fn serve(listener: TcpListener, admin: Admin, shutdown: CancellationTo
 
 impl Context {
     /// A snapshot of many namespaces takes milliseconds, so one is rendered at a time, off the threads that serve hits.
-    async fn render(&self, render: fn(StatusResponse) -> Response) -> Response {
+    async fn render(&self, render: fn(Status) -> Response) -> Response {
         let turn = self.rendering.clone().lock_owned().await;
         let engine = self.engine.clone();
         let rendered = tokio::task::spawn_blocking(move || {

@@ -1,11 +1,12 @@
-//! The monotonic clock, as a number that fits an atomic and can lie before the process began.
+//! Tokio's clock, which tests can pause, as a number that fits an atomic and can lie before the process began.
 
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::Instant;
 
-static ZERO: LazyLock<Instant> = LazyLock::new(Instant::now);
+static ZERO: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().into());
 
 /// A point on this process's monotonic clock. Arithmetic saturates, so `Duration::MAX` means forever.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,9 +35,9 @@ fn nanos(duration: Duration) -> i64 {
 }
 
 /// For timers, to which any moment of the past is as good as the process's start.
-impl From<Moment> for tokio::time::Instant {
+impl From<Moment> for Instant {
     fn from(moment: Moment) -> Self {
-        (*ZERO + moment.since(Moment(0))).into()
+        *ZERO + moment.since(Moment(0))
     }
 }
 

@@ -11,8 +11,8 @@ pub use rules::{Rule, Rules};
 
 use crate::clock::Moment;
 use crate::fence::{Fence, LEASE};
-use crate::pb;
 use crate::redis::{Connection, Failure, Link, Redis, Script, info_field};
+use crate::status;
 use parking_lot::Mutex;
 use std::sync::{Arc, LazyLock};
 use tokio::sync::{Notify, watch};
@@ -72,7 +72,7 @@ pub struct Coherence {
     /// Each Invalidate that waits holds a receiver.
     settled: watch::Sender<Settled>,
     conditions: Mutex<Conditions>,
-    status: Mutex<pb::RedisStatus>,
+    status: Mutex<status::RedisStatus>,
 }
 
 impl Coherence {
@@ -160,10 +160,10 @@ impl Coherence {
         self.redis.wrong_topology()
     }
 
-    pub fn status(&self) -> pb::RedisStatus {
+    pub fn status(&self) -> status::RedisStatus {
         let remembered_invalidations = self.conditions.lock().remembered as u64;
         let (leased, errors) = (self.fence.is_leased(), self.redis.errors());
-        pb::RedisStatus { leased, errors, remembered_invalidations, ..self.status.lock().clone() }
+        status::RedisStatus { leased, errors, remembered_invalidations, ..self.status.lock().clone() }
     }
 
     async fn read_usage(&self) -> Result<(), Failure> {

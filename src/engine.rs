@@ -15,6 +15,7 @@ mod warm;
 
 pub use get::Call;
 
+use crate::answer::Answer;
 use crate::clock::Moment;
 use crate::coherence::{Coherence, Record, Rule, Rules};
 use crate::config::Config;
@@ -24,9 +25,9 @@ use crate::key::NamespaceId;
 use crate::l1::L1;
 use crate::l2::L2;
 use crate::origin::Origin;
-use crate::pb;
 use crate::policy::Policy;
 use crate::redis::{Link, Redis};
+use crate::status;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -188,28 +189,30 @@ impl Engine {
         namespace: &[u8],
         keys: &[Bytes],
         call: Call<'_>,
-        answers: &mut [pb::wire::GetResponse],
+        answers: &mut [Answer],
     ) -> Result<(), CallError> {
         check_count(keys, MAX_GET_KEYS)?;
         self.namespace(namespace)?.get(keys, call, answers).await
     }
 
     /// Loads the keys of the policy's `warm.keys_query` for as long as the stream is kept.
-    pub fn warm(&self, namespace: &[u8]) -> Result<BoxStream<'static, Result<pb::WarmResponse, Error>>, Error> {
+    pub fn warm(&self, namespace: &[u8]) -> Result<BoxStream<'static, Result<status::WarmProgress, Error>>, Error> {
         self.namespace(namespace)?.warm_on_request()
     }
 
-    pub fn status(&self) -> pb::StatusResponse {
+    pub fn status(&self) -> status::Status {
         let mut namespaces: Vec<_> = self.catalog.load().namespaces.values().map(|each| each.status()).collect();
         namespaces.sort_by(|one, other| one.name.cmp(&other.name));
-        let redis =
-            |fleet: &Fleet| pb::RedisStatus { breaker_open: fleet.l2.is_breaker_open(), ..fleet.coherence.status() };
-        pb::StatusResponse {
+        let redis = |fleet: &Fleet| status::RedisStatus {
+            breaker_open: fleet.l2.is_breaker_open(),
+            ..fleet.coherence.status()
+        };
+        status::Status {
             version: env!("CARGO_PKG_VERSION").into(),
             replica_id: self.id.clone(),
             uptime_ms: self.started.elapsed().as_millis() as u64,
-            l1: Some(self.tiers.l1.status()),
-            refresh: Some(self.tiers.refreshes.status()),
+            l1: self.tiers.l1.status(),
+            refresh: self.tiers.refreshes.status(),
             redis: self.fleet.as_ref().map(redis),
             origins: self.origins.values().map(|(origin, _)| origin.status()).collect(),
             namespaces,

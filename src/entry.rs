@@ -30,26 +30,25 @@ pub struct Entry {
     pub value: Value,
     /// When the database read began. Copying an entry between tiers keeps it.
     pub read_at: Moment,
-    /// The end of its lifetime.
-    pub expires_at: Moment,
     /// A random number that places the entry within the policy's jitter, the same on every replica.
     pub draw: u8,
 }
 
 impl Entry {
-    pub fn new(value: Value, read_at: Moment, draw: u8, policy: &Policy) -> Self {
-        let ttl = if matches!(value, Value::Rows(_)) { policy.ttl } else { policy.absent_ttl };
-        let kept = 1.0 - policy.jitter * f64::from(draw) / 255.0;
-        let expires_at = read_at + Duration::from_nanos((ttl.as_secs_f64() * kept * 1e9) as u64);
-        Self { value, read_at, expires_at, draw }
-    }
-
     pub fn has_rows(&self) -> bool {
         matches!(self.value, Value::Rows(_))
     }
 
+    /// The end of its lifetime. That is judged on reading, so a changed policy applies to what is already cached.
+    #[inline]
+    pub fn expires_at(&self, policy: &Policy) -> Moment {
+        let ttl = if self.has_rows() { policy.ttl } else { policy.absent_ttl };
+        let kept = 1.0 - policy.jitter * f64::from(self.draw) / f64::from(u8::MAX);
+        self.read_at + Duration::from_nanos((ttl.as_secs_f64() * kept * 1e9) as u64)
+    }
+
     /// Whether it is within its lifetime, or holds rows and is at most `grace` past it.
-    pub fn is_within(&self, grace: Duration, now: Moment) -> bool {
-        now <= self.expires_at || (self.has_rows() && now <= self.expires_at + grace)
+    pub fn is_within(&self, policy: &Policy, grace: Duration, now: Moment) -> bool {
+        now <= self.expires_at(policy) + if self.has_rows() { grace } else { Duration::ZERO }
     }
 }

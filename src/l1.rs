@@ -6,7 +6,7 @@ use crate::clock::{AtomicMoment, Moment};
 use crate::entry::{Entry, Value};
 use crate::fence::Generation;
 use crate::key::Key;
-use crate::pb;
+use crate::status;
 use front::Front;
 use std::hint::black_box;
 use std::sync::Arc;
@@ -147,10 +147,10 @@ impl L1 {
         }
     }
 
-    pub fn status(&self) -> pb::L1Status {
+    pub fn status(&self) -> status::L1Status {
         let caches = [&self.rows, &self.absent];
         caches.iter().for_each(|cache| cache.run_pending_tasks());
-        pb::L1Status {
+        status::L1Status {
             entries: caches.iter().map(|cache| cache.entry_count()).sum(),
             bytes: caches.iter().map(|cache| cache.weighted_size()).sum(),
             capacity_bytes: self.capacity,
@@ -173,7 +173,7 @@ mod tests {
     fn filler(l1: &L1) -> impl Fn(i128, Value) {
         let generation = Fence::alone().view(NamespaceId(0)).generation(0);
         move |id, value| {
-            let entry = Entry { value, read_at: Moment::now(), expires_at: Moment::NEVER, draw: 0 };
+            let entry = Entry { value, read_at: Moment::now(), draw: 0 };
             l1.insert(PARTITION, key(id), entry, generation, Moment::now());
         }
     }

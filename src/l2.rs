@@ -9,9 +9,9 @@ pub use fill::{Claim, TOKEN_LIFE, Token};
 pub use format::{Found, Seen, Split};
 
 use crate::clock::{AtomicMoment, Moment};
-use crate::fence::{Position, RedisClock};
 use crate::key::{Folded, Key, NamespaceId};
 use crate::policy::Policy;
+use crate::position::{Position, RedisClock};
 use crate::redis::{Connection, Failure, Kind, Link, Redis, SHARDS, Shard};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use redis::Cmd;

@@ -12,6 +12,7 @@
 //! | [`fence`], [`key`], [`entry`], [`policy`], [`error`], [`clock`], [`pb`] | the vocabulary, without I/O |
 
 pub mod admin;
+pub mod answer;
 pub mod cli;
 pub mod clock;
 pub mod coherence;
@@ -27,7 +28,9 @@ pub mod l2;
 pub mod origin;
 pub mod pb;
 pub mod policy;
+pub mod position;
 pub mod redis;
 pub mod server;
 pub mod sql;
+pub mod status;
 pub mod telemetry;

@@ -23,8 +23,8 @@ pub use equality::of_mysql_collation as equality_of_mysql_collation;
 pub use source::{Fetched, QueryCounters, Source};
 
 use crate::config::OriginConfig;
-use crate::pb;
 use crate::policy::Policy;
+use crate::status;
 use pool::Pool;
 use std::sync::{Arc, LazyLock};
 use tokio::runtime::Runtime;
@@ -64,7 +64,7 @@ impl Origin {
         Source::new(self.pool.clone(), policy, counters)
     }
 
-    pub fn status(&self) -> pb::OriginStatus {
+    pub fn status(&self) -> status::OriginStatus {
         self.pool.status()
     }
 

@@ -1,6 +1,6 @@
 //! A status snapshot in Prometheus's text format. Counting thus costs a call nothing more, and no key is shown.
 
-use crate::pb::{Latency, NamespaceStatus, OriginStatus, RedisStatus, StatusResponse};
+use crate::status::{Latency, NamespaceStatus, OriginStatus, RedisStatus, Status};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use prometheus_client::collector::Collector;
@@ -9,7 +9,7 @@ use prometheus_client::metrics::{MetricType, counter::ConstCounter, gauge::Const
 use prometheus_client::registry::Registry;
 use std::fmt;
 
-pub fn response(status: StatusResponse) -> Response {
+pub fn response(status: Status) -> Response {
     let mut registry = Registry::with_prefix("cachegate");
     registry.register_collector(Box::new(Snapshot(status)));
     let mut text = String::new();
@@ -20,7 +20,7 @@ pub fn response(status: StatusResponse) -> Response {
 }
 
 #[derive(Debug)]
-struct Snapshot(StatusResponse);
+struct Snapshot(Status);
 
 impl Collector for Snapshot {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
@@ -34,8 +34,8 @@ impl Collector for Snapshot {
     }
 }
 
-fn replica(out: &mut Output, status: &StatusResponse) -> fmt::Result {
-    let (l1, refresh) = (status.l1.unwrap_or_default(), status.refresh.unwrap_or_default());
+fn replica(out: &mut Output, status: &Status) -> fmt::Result {
+    let (l1, refresh) = (status.l1, status.refresh);
     out.gauges("build_info", "Always 1; the label gives the version.", [([("version", &*status.version)], 1)])?;
     out.single("uptime_seconds", "Time since the process started.", ConstGauge::new(seconds(status.uptime_ms)))?;
     out.gauge("policy_problems", "Problems in the policy files on disk.", status.policy_problems.len() as u64)?;
@@ -65,7 +65,7 @@ fn calls(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
     let help = "Time from a decoded Get or BatchGet request to its answer.";
     let mut family = out.0.encode_descriptor("get_duration_seconds", help, None, MetricType::Histogram)?;
     for namespace in namespaces {
-        let Some(Latency { upper_bounds_seconds, counts, sum_seconds }) = &namespace.latency else { continue };
+        let Latency { upper_bounds_seconds, counts, sum_seconds } = &namespace.latency;
         let bounds = upper_bounds_seconds.iter().copied().chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(counts.iter().copied()).collect();
         let (labels, count) = ([label(namespace)], counts.iter().sum());
@@ -80,7 +80,7 @@ fn calls(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
 }
 
 fn loads(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
-    let queries = || namespaces.iter().map(|namespace| ([label(namespace)], namespace.queries.unwrap_or_default()));
+    let queries = || namespaces.iter().map(|namespace| ([label(namespace)], namespace.queries));
     out.counters("origin_queries", "Queries sent to the origin.", field(queries(), |count| count.sent))?;
     out.counters("origin_failed_queries", "Queries that failed.", field(queries(), |count| count.failed))?;
     out.counters("origin_slow_queries", "Queries slower than slow_query.", field(queries(), |count| count.slow))?;

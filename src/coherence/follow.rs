@@ -4,10 +4,11 @@ use super::epochs::LeftEpochs;
 use super::log::{self, Record};
 use super::{Coherence, Rules, Settled, control_script};
 use crate::clock::Moment;
-use crate::fence::{LEASE, Position, RedisClock};
+use crate::fence::LEASE;
 use crate::key::NamespaceId;
-use crate::pb;
+use crate::position::{Position, RedisClock};
 use crate::redis::{Failure, Script};
+use crate::status;
 use crate::telemetry::Throttle;
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
@@ -147,7 +148,7 @@ impl Coherence {
         drop(conditions);
 
         let replicas =
-            replicas.into_iter().map(|(id, lease_left_ms, behind)| pb::ReplicaStatus { id, lease_left_ms, behind });
+            replicas.into_iter().map(|(id, lease_left_ms, behind)| status::ReplicaStatus { id, lease_left_ms, behind });
         self.status.lock().replicas = replicas.collect();
         self.settled.send_if_modified(|all| {
             let moved = all.position != settled || all.epoch != epoch;

@@ -5,8 +5,8 @@ use crate::clock::Moment;
 use crate::error::Error;
 use crate::fence::{NamespaceGeneration, View};
 use crate::key::Key;
-use crate::pb;
 use crate::policy::BloomPolicy;
+use crate::status;
 use arc_swap::ArcSwap;
 use fastbloom::AtomicBloomFilter;
 use std::ops::ControlFlow;
@@ -64,8 +64,8 @@ impl Bloom {
         }
     }
 
-    pub fn status(&self, view: &View) -> pb::BloomStatus {
-        self.0.load().built.as_ref().map_or_else(Default::default, |built| pb::BloomStatus {
+    pub fn status(&self, view: &View) -> status::BloomStatus {
+        self.0.load().built.as_ref().map_or_else(Default::default, |built| status::BloomStatus {
             in_use: built.is_in_use(view),
             keys: built.keys,
             bytes: built.filter.num_bits() as u64 / 8,

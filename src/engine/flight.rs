@@ -1,12 +1,12 @@
 //! The loads that are running, so that all callers of a key share one.
 
 use super::namespace::Namespace;
+use crate::answer::Tier;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::fence::{Generation, Trust, View};
 use crate::key::Key;
-use crate::pb::Tier;
 use hashbrown::HashTable;
 use parking_lot::{Mutex, MutexGuard};
 use std::hash::BuildHasher;

@@ -4,14 +4,13 @@ use super::flight::{Goal, Landing, Seat};
 use super::namespace::Namespace;
 use super::refresh::{Refresh, Runner};
 use super::rules::{self, Action, Degraded};
+use crate::answer::{Answer, Freshness, Tier};
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::error::{CallError, Error};
 use crate::fence::{Trust, View};
 use crate::key::{Key, Parsed};
 use crate::l1::Resident;
-use crate::pb::wire::GetResponse;
-use crate::pb::{Freshness, Tier};
 use crate::policy::{Rebuild, ResultShape};
 use crate::telemetry::{Stage, Trace};
 use bytes::Bytes;
@@ -46,7 +45,7 @@ struct Lookup<'a> {
     namespace: &'a Arc<Namespace>,
     call: Call<'a>,
     began: Moment,
-    answers: &'a mut [GetResponse],
+    answers: &'a mut [Answer],
     wanted: Vec<Wanted>,
     /// Keys that have their answer, and whose refresh this call has to see to.
     due: Vec<(Wanted, Refresh)>,
@@ -59,7 +58,7 @@ impl Namespace {
         self: &Arc<Self>,
         keys: &[Bytes],
         call: Call<'_>,
-        answers: &mut [GetResponse],
+        answers: &mut [Answer],
     ) -> Result<(), CallError> {
         let (view, landings) = (self.view(), self.flights.landings());
         let (wanted, due, running) = Default::default();
@@ -85,10 +84,10 @@ impl<'a> Lookup<'a> {
             self.probe_batch(view, keys)?;
         }
         if let Some(trace) = self.call.trace.filter(|_| policy.l1_enabled) {
-            let all = |holds: fn(&GetResponse) -> bool| self.answers.iter().all(holds);
+            let all = |holds: fn(&Answer) -> bool| self.answers.iter().all(holds);
             let outcome = match () {
-                () if !all(|answer| answer.tier == Tier::L1 as i32) => "miss",
-                () if all(|answer| answer.freshness == Freshness::Fresh as i32) => "hit",
+                () if !all(|answer| answer.tier == Tier::L1) => "miss",
+                () if all(|answer| answer.freshness == Freshness::Fresh) => "hit",
                 () => "stale",
             };
             let key = if let ([key], true) = (keys, policy.key.visible) { str::from_utf8(key).ok() } else { None };
@@ -189,14 +188,13 @@ impl<'a> Lookup<'a> {
         freshness: Freshness,
         age: Duration,
     ) -> Result<(), CallError> {
-        let (found, json) = match value {
-            Value::Rows(json) => (true, json.clone()),
-            Value::Absent if self.namespace.policy.result == ResultShape::Many => (true, Bytes::from_static(b"[]")),
-            Value::Absent => (false, Bytes::new()),
+        let json = match value {
+            Value::Rows(json) => Some(json.clone()),
+            Value::Absent if self.namespace.policy.result == ResultShape::Many => Some(Bytes::from_static(b"[]")),
+            Value::Absent => None,
             Value::Oversized => return Err(Error::RowTooLarge.at(index)),
         };
-        let age_ms = age.as_millis() as u64;
-        self.answers[index] = GetResponse { found, json, tier: tier as i32, freshness: freshness as i32, age_ms };
+        self.answers[index] = Answer { json, tier, freshness, age };
         Ok(())
     }
 

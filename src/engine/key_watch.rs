@@ -3,8 +3,8 @@
 use crate::clock::{AtomicMoment, Moment};
 use crate::entry::{Entry, Value};
 use crate::key::{Key, KeyRules};
-use crate::pb;
 use crate::policy::Policy;
+use crate::status;
 use bytes::Bytes;
 use heavykeeper::TopK;
 use parking_lot::Mutex;
@@ -64,11 +64,11 @@ impl HotKeys {
         }
     }
 
-    pub fn list(&self, rules: &KeyRules) -> Vec<pb::HotKey> {
+    pub fn list(&self, rules: &KeyRules) -> Vec<status::HotKey> {
         let rates = self.0.lock().as_ref().map(Windows::rates).unwrap_or_default();
         rates
             .into_iter()
-            .map(|(key, gets_per_second)| pb::HotKey { key: rules.display(&key), gets_per_second })
+            .map(|(key, gets_per_second)| status::HotKey { key: rules.display(&key), gets_per_second })
             .collect()
     }
 }
@@ -103,15 +103,15 @@ impl BigKeys {
         let mut listed = self.listed.lock();
         listed.retain(|big| big.key != *key && now <= big.expires_at);
         let place = listed.partition_point(|big| big.bytes >= bytes);
-        listed.insert(place, Big { key: key.clone(), bytes, expires_at: entry.expires_at });
+        listed.insert(place, Big { key: key.clone(), bytes, expires_at: entry.expires_at(policy) });
         listed.truncate(LISTED);
         self.floor.store(listed.get(LISTED - 1).map_or(0, |big| big.bytes), Relaxed);
         self.floor_until.set(listed.iter().map(|big| big.expires_at).min().unwrap_or(Moment::NEVER));
     }
 
-    pub fn list(&self, rules: &KeyRules) -> Vec<pb::BigKey> {
+    pub fn list(&self, rules: &KeyRules) -> Vec<status::BigKey> {
         let (listed, now) = (self.listed.lock(), Moment::now());
         let alive = listed.iter().filter(|big| now <= big.expires_at);
-        alive.map(|big| pb::BigKey { key: rules.display(&big.key), bytes: big.bytes as u64 }).collect()
+        alive.map(|big| status::BigKey { key: rules.display(&big.key), bytes: big.bytes as u64 }).collect()
     }
 }

@@ -2,11 +2,11 @@
 
 use super::flight::{Found, Goal, Pilot, Visit};
 use super::namespace::Namespace;
+use crate::answer::Tier;
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::error::Error;
 use crate::l2::{self, Claim, KEYS_PER_COMMAND, Seen, Session, TOKEN_LIFE, Token};
-use crate::pb::Tier;
 use futures_util::{FutureExt, StreamExt};
 use std::sync::Arc;
 use std::time::Duration;
@@ -85,8 +85,8 @@ impl Namespace {
     async fn after_read(self: &Arc<Self>, session: Session, asked_at: Moment, read: Vec<(Load, Option<Entry>)>) {
         let (view, mut misses) = (self.view(), Vec::new());
         for (mut load, entry) in read {
-            let entry = entry.filter(|entry| entry.is_within(self.policy.longest_grace(), asked_at));
-            let alive = entry.as_ref().map(|entry| asked_at <= entry.expires_at);
+            let entry = entry.filter(|entry| entry.is_within(&self.policy, self.policy.longest_grace(), asked_at));
+            let alive = entry.as_ref().map(|entry| asked_at <= entry.expires_at(&self.policy));
             load.note_l2(asked_at, view.now, alive.map_or("miss", |alive| if alive { "hit" } else { "stale" }));
             load.pilot.landing.found = entry.map(|entry| Found { entry, tier: Tier::L2, asked_at });
             if alive == Some(true) || load.pilot.goal() == Goal::Peek {
@@ -182,7 +182,7 @@ impl Namespace {
         pilot.landing.origin = Some(Visit { began: queued, ended: view.now, outcome });
         match result {
             Ok(value) => {
-                let entry = Entry::new(value, read_at, fastrand::u8(..), &self.policy);
+                let entry = Entry { value, read_at, draw: fastrand::u8(..) };
                 pilot.landing.found = Some(Found { entry: entry.clone(), tier: Tier::Origin, asked_at: read_at });
                 pilot.land(view);
                 Some(entry)

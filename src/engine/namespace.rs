@@ -12,8 +12,8 @@ use crate::key::{Key, NamespaceId};
 use crate::l1::{Partition, Resident};
 use crate::l2::Section;
 use crate::origin::{Origin, Source};
-use crate::pb;
 use crate::policy::Policy;
+use crate::status;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
@@ -105,8 +105,8 @@ impl Namespace {
             .collect()
     }
 
-    pub fn status(&self) -> pb::NamespaceStatus {
-        pb::NamespaceStatus {
+    pub fn status(&self) -> status::NamespaceStatus {
+        status::NamespaceStatus {
             name: self.policy.namespace.clone(),
             origin: self.policy.origin.clone(),
             bloom: self.policy.bloom.as_ref().map(|_| self.bloom.status(&self.view())),

@@ -4,7 +4,7 @@ use super::namespace::Namespace;
 use crate::clock::Moment;
 use crate::config::RefreshConfig;
 use crate::key::Key;
-use crate::pb;
+use crate::status;
 use crate::telemetry::Trace;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -43,11 +43,11 @@ impl Pool {
         self.places.clone().try_acquire_owned().ok().map(Place)
     }
 
-    pub fn status(&self) -> pb::RefreshStatus {
+    pub fn status(&self) -> status::RefreshStatus {
         let (workers, queue_capacity) = (self.config.workers as u64, self.config.queue as u64);
         let running = workers - self.workers.available_permits() as u64;
         let queued = (workers + queue_capacity - self.places.available_permits() as u64).saturating_sub(running);
-        pb::RefreshStatus { running, workers, queued, queue_capacity }
+        status::RefreshStatus { running, workers, queued, queue_capacity }
     }
 }
 

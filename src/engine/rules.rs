@@ -1,11 +1,11 @@
 //! The serving rules. Nothing else picks a `Freshness`.
 
 use super::Call;
+use crate::answer::Freshness;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::fence::Trust;
-use crate::pb::Freshness;
 use crate::policy::Policy;
 use std::time::Duration;
 
@@ -21,11 +21,11 @@ pub enum Action {
 
 #[inline]
 pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, require_fresh: bool) -> Action {
-    let alive = now <= entry.expires_at;
+    let alive = now <= entry.expires_at(policy);
     match trust {
         Trust::Verified if alive => Action::Serve(Freshness::Fresh),
         Trust::Void => Action::Load,
-        _ if require_fresh || !entry.is_within(policy.max_stale, now) => Action::Load,
+        _ if require_fresh || !entry.is_within(policy, policy.max_stale, now) => Action::Load,
         Trust::Verified => Action::ServeAndRefresh(Freshness::Stale),
         Trust::Unverified { good_at } => {
             let in_doubt = now.since(good_at.max(entry.read_at));
@@ -49,7 +49,7 @@ pub enum Degraded {
 }
 
 pub fn on_failure(policy: &Policy, held: Option<(&Entry, Trust)>, error: Error, now: Moment, call: &Call) -> Degraded {
-    let usable = held.filter(|(entry, _)| entry.is_within(policy.longest_grace(), now));
+    let usable = held.filter(|(entry, _)| entry.is_within(policy, policy.longest_grace(), now));
     match usable.map(|(_, trust)| trust) {
         _ if call.require_fresh => Degraded::Fail,
         Some(Trust::Verified) => Degraded::Held(Freshness::Stale),
@@ -87,7 +87,8 @@ mod tests {
     }
 
     fn entries() -> (Entry, Entry) {
-        (Entry::new(Value::Rows("{}".into()), at(0), 128, &mutex()), Entry::new(Value::Absent, at(0), 128, &mutex()))
+        let entry = |value| Entry { value, read_at: at(0), draw: 128 };
+        (entry(Value::Rows("{}".into())), entry(Value::Absent))
     }
 
     #[test]
@@ -148,7 +149,7 @@ mod tests {
     #[test]
     fn jitter_only_shortens_a_lifetime() {
         let policy = Policy { jitter: 0.5, ..mutex() };
-        let ends = [0, 255].map(|draw| Entry::new(Value::Rows("{}".into()), at(0), draw, &policy).expires_at);
+        let ends = [0, 255].map(|draw| Entry { draw, ..entries().0 }.expires_at(&policy));
         assert_eq!(ends, [at(300), at(150)]);
     }
 }

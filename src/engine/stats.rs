@@ -1,18 +1,15 @@
 //! A namespace's counts. They outlive a change of its policy.
 
 use super::refresh::Runner;
+use crate::answer::{Answer, Freshness, Tier};
 use crate::error::{CallError, Error};
 use crate::origin::QueryCounters;
-use crate::pb::{self, wire::GetResponse};
+use crate::status;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-
-/// In the order of the proto's values, from 1.
-const TIERS: [&str; 5] = ["l1", "l2", "origin", "filter", "fallback"];
-const FRESHNESSES: [&str; 4] = ["fresh", "stale", "unverified", "fallback"];
 
 const LATENCY_BOUNDS_MICROS: [u64; 16] = [
     5, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
@@ -21,7 +18,7 @@ const LATENCY_BOUNDS_MICROS: [u64; 16] = [
 #[derive(Default)]
 pub struct Stats {
     pub queries: Arc<QueryCounters>,
-    gets: [[AtomicU64; FRESHNESSES.len()]; TIERS.len()],
+    gets: [[AtomicU64; Freshness::ALL.len()]; Tier::ALL.len()],
     errors: Mutex<HashMap<&'static str, u64>>,
     latency_counts: [AtomicU64; LATENCY_BOUNDS_MICROS.len() + 1],
     latency_nanos: AtomicU64,
@@ -32,7 +29,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub fn count_call(&self, result: Result<&[GetResponse], CallError>, took: Duration) {
+    pub fn count_call(&self, result: Result<&[Answer], CallError>, took: Duration) {
         let nanos = took.as_nanos() as u64;
         let bucket = LATENCY_BOUNDS_MICROS.iter().take_while(|bound| **bound * 1000 < nanos).count();
         self.latency_counts[bucket].fetch_add(1, Relaxed);
@@ -40,7 +37,7 @@ impl Stats {
         match result {
             Ok(answers) => {
                 for run in answers.chunk_by(|one, next| (one.tier, one.freshness) == (next.tier, next.freshness)) {
-                    let count = &self.gets[run[0].tier as usize - 1][run[0].freshness as usize - 1];
+                    let count = &self.gets[run[0].tier as usize][run[0].freshness as usize];
                     count.fetch_add(run.len() as u64, Relaxed);
                 }
             }
@@ -56,26 +53,26 @@ impl Stats {
         (if result.is_ok() { &self.invalidations } else { &self.failed_invalidations }).fetch_add(1, Relaxed);
     }
 
-    pub fn snapshot(&self) -> pb::NamespaceStatus {
+    pub fn snapshot(&self) -> status::NamespaceStatus {
         let mut gets = Vec::new();
-        for (tier, counts) in TIERS.into_iter().zip(&self.gets) {
-            for (freshness, count) in FRESHNESSES.into_iter().zip(counts) {
+        for (tier, counts) in Tier::ALL.map(Tier::name).into_iter().zip(&self.gets) {
+            for (freshness, count) in Freshness::ALL.map(Freshness::name).into_iter().zip(counts) {
                 let count = count.load(Relaxed);
                 // The usual series exist from the start, so that a rate over them has a zero to begin with.
                 if count > 0 || (freshness == "fresh" && tier != "fallback") {
-                    gets.push(pb::GetCount { tier: tier.into(), freshness: freshness.into(), count });
+                    gets.push(status::GetCount { tier: tier.into(), freshness: freshness.into(), count });
                 }
             }
         }
-        pb::NamespaceStatus {
+        status::NamespaceStatus {
             gets,
             errors: self.errors.lock().iter().map(|(reason, count)| ((*reason).into(), *count)).collect(),
-            latency: Some(pb::Latency {
+            latency: status::Latency {
                 upper_bounds_seconds: LATENCY_BOUNDS_MICROS.map(|micros| micros as f64 / 1e6).into(),
                 counts: self.latency_counts.iter().map(|count| count.load(Relaxed)).collect(),
                 sum_seconds: self.latency_nanos.load(Relaxed) as f64 / 1e9,
-            }),
-            queries: Some(self.queries.snapshot()),
+            },
+            queries: self.queries.snapshot(),
             pool_refreshes: self.refreshes[Runner::Pool as usize].load(Relaxed),
             caller_refreshes: self.refreshes[Runner::Caller as usize].load(Relaxed),
             invalidations: self.invalidations.load(Relaxed),

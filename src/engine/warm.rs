@@ -4,8 +4,8 @@ use super::namespace::Namespace;
 use crate::error::Error;
 use crate::key::{Key, Parsed};
 use crate::l2::KEYS_PER_COMMAND;
-use crate::pb::WarmResponse;
 use crate::policy::WarmPolicy;
+use crate::status::WarmProgress;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use std::ops::ControlFlow;
@@ -29,13 +29,13 @@ impl Namespace {
         let Some(policy) = &self.policy.warm else { return };
         let namespace = &self.policy.namespace;
         match tokio::time::timeout(policy.timeout, self.warm(policy, drop)).await {
-            Ok(Ok(WarmResponse { loaded, failed, .. })) => tracing::info!(namespace, loaded, failed, "warmed up"),
+            Ok(Ok(WarmProgress { loaded, failed, .. })) => tracing::info!(namespace, loaded, failed, "warmed up"),
             Ok(Err(error)) => tracing::warn!(namespace, %error, "warm-up failed"),
             Err(_) => tracing::warn!(namespace, "warm-up was cut short by warm.timeout"),
         }
     }
 
-    pub fn warm_on_request(self: Arc<Self>) -> Result<BoxStream<'static, Result<WarmResponse, Error>>, Error> {
+    pub fn warm_on_request(self: Arc<Self>) -> Result<BoxStream<'static, Result<WarmProgress, Error>>, Error> {
         let policy = self.policy.warm.clone().ok_or(Error::NoWarmQuery)?;
         if self.policy.cache_only {
             return Err(Error::CacheOnly);
@@ -52,17 +52,17 @@ impl Namespace {
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
     }
 
-    async fn warm(self: &Arc<Self>, policy: &WarmPolicy, report: impl Fn(WarmResponse)) -> Result<WarmResponse, Error> {
+    async fn warm(self: &Arc<Self>, policy: &WarmPolicy, report: impl Fn(WarmProgress)) -> Result<WarmProgress, Error> {
         self.tiers.joined.cancelled().await;
         let _turn = self.tiers.warm_ups.acquire().await;
         let keys = self.keys_to_warm(policy).await?;
-        let mut progress = WarmResponse { total: keys.len() as u64, loaded: 0, failed: 0 };
+        let mut progress = WarmProgress { total: keys.len() as u64, loaded: 0, failed: 0 };
         report(progress);
         let starts = stream::iter((0..keys.len()).step_by(KEYS_PER_COMMAND));
         let chunks = starts.map(|start| self.warm_chunk(&keys[start..keys.len().min(start + KEYS_PER_COMMAND)]));
         let mut chunks = chunks.buffer_unordered(CHUNKS_AT_ONCE);
         while let Some((loaded, failed)) = chunks.next().await {
-            progress = WarmResponse { loaded: progress.loaded + loaded, failed: progress.failed + failed, ..progress };
+            progress = WarmProgress { loaded: progress.loaded + loaded, failed: progress.failed + failed, ..progress };
             report(progress);
         }
         Ok(progress)

@@ -7,6 +7,7 @@ use super::reply::{self, LargeReply};
 use super::request::within;
 use super::router::{Answering, Peer, bare_request};
 use super::status::is_fault_of_server;
+use crate::answer::Answer;
 use crate::engine::{Call, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};
 use crate::error::CallError;
 use crate::pb::wire::{self, GetResponse};
@@ -100,7 +101,9 @@ impl Handler {
         services.auth.require(self.identity, Grant::Read(namespace))?;
         let mut reserved: Option<Room> = None;
         loop {
-            services.engine.get(namespace, keys, call, answers).await?;
+            let mut found = vec![Answer::default(); keys.len()];
+            services.engine.get(namespace, keys, call, &mut found).await?;
+            answers.iter_mut().zip(found).for_each(|(message, answer)| *message = to_message(answer));
             let size = reply::size(answers)?;
             if !account.needs_room(size) {
                 return Ok(None);
@@ -157,6 +160,12 @@ impl Handler {
         self.finish(self.invalidating(&namespace, self.peer.services.engine.invalidate_namespace(&namespace)).await)?;
         Ok(Response::new(wire::InvalidateNamespaceResponse {}))
     }
+}
+
+fn to_message(answer: Answer) -> GetResponse {
+    let (found, age_ms) = (answer.json.is_some(), answer.age.as_millis() as u64);
+    let (tier, freshness) = (answer.tier as i32 + 1, answer.freshness as i32 + 1);
+    GetResponse { found, json: answer.json.unwrap_or_default(), tier, freshness, age_ms }
 }
 
 async fn unary<Asked, Answer, Work>(

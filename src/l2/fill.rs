@@ -98,7 +98,8 @@ impl Session {
 
     pub(super) fn life_ms(&self, entry: &Entry) -> u64 {
         let grace = if entry.has_rows() { self.section.policy.longest_grace() } else { Duration::ZERO };
-        (entry.expires_at + grace).since(Moment::now()).min(LONGEST_LIFE).as_millis().max(1) as u64
+        (entry.expires_at(&self.section.policy) + grace).since(Moment::now()).min(LONGEST_LIFE).as_millis().max(1)
+            as u64
     }
 
     fn on_entries_and_tokens<'a>(&self, script: &Script, keys: impl ExactSizeIterator<Item = &'a Key> + Clone) -> Cmd {

@@ -11,9 +11,9 @@
 
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
-use crate::fence::{Position, RedisClock};
 use crate::key::{Key, NamespaceId};
 use crate::policy::{Policy, ResultShape, Scope};
+use crate::position::{Position, RedisClock};
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
@@ -119,7 +119,7 @@ impl Codec<'_> {
             }
             _ => return None,
         };
-        Some(Found::Entry(Entry::new(value, read_at, draw, self.policy)))
+        Some(Found::Entry(Entry { value, read_at, draw }))
     }
 
     fn seal(&self, key: &Key) -> u64 {
@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn the_layout_is_pinned() {
         let (policy, now) = (policy(), Moment::now());
-        let entry = Entry::new(Value::Rows("{}".into()), now, 9, &policy);
+        let entry = Entry { value: Value::Rows("{}".into()), read_at: now, draw: 9 };
         let stored = codec(&policy, now).encode(&key("a"), &entry, None);
         let hex: String = stored.iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(
@@ -197,7 +197,7 @@ mod tests {
     fn what_another_format_session_or_spelling_wrote_is_a_miss() {
         let (policy, now) = (policy(), Moment::now());
         let codec = codec(&policy, now);
-        let entry = Entry::new(Value::Rows("{}".into()), now, 9, &policy);
+        let entry = Entry { value: Value::Rows("{}".into()), read_at: now, draw: 9 };
         let stored = codec.encode(&key("a"), &entry, None);
         let read = codec.decode(&key("a"), stored.clone(), now);
         assert!(matches!(read, Some(Found::Entry(read)) if read.value == entry.value && read.draw == 9));

@@ -57,7 +57,7 @@ impl Session {
         let limit = policy.max_value_size;
         let size = lz4_flex::block::uncompressed_size(&lz4).ok()?.0;
         let json = compute(size, move || (xxh3_64(&lz4) == split.checksum).then(|| format::decompress(&lz4, limit))?);
-        Some(Entry::new(Value::Rows(json.await?), split.read_at, split.draw, policy))
+        Some(Entry { value: Value::Rows(json.await?), read_at: split.read_at, draw: split.draw })
     }
 
     /// Many pieces may have queued for room by the time Redis fails, so each looks at the breaker.

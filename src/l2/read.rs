@@ -3,8 +3,8 @@
 use super::Session;
 use super::format::{self, Found, Seen};
 use crate::clock::Moment;
-use crate::fence::RedisClock;
 use crate::key::Key;
+use crate::position::RedisClock;
 use crate::redis::{Failure, Kind, Link, Script, info_field};
 use redis::{Cmd, Value};
 use std::sync::LazyLock;

@@ -7,7 +7,7 @@ use super::failure::{Failure, Fault};
 use super::rate::Rate;
 use crate::clock::Moment;
 use crate::config::OriginConfig;
-use crate::pb;
+use crate::status;
 use crate::telemetry::Throttle;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -85,9 +85,9 @@ impl Pool {
         }
     }
 
-    pub fn status(&self) -> pb::OriginStatus {
+    pub fn status(&self) -> status::OriginStatus {
         let unused = self.slots.available_permits() + self.set_aside.load(Relaxed);
-        pb::OriginStatus {
+        status::OriginStatus {
             name: self.name.clone(),
             breaker_open: self.breaker.is_open(),
             connections_in_use: self.config.max_connections.saturating_sub(unused) as u64,

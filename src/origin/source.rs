@@ -11,9 +11,9 @@ use crate::clock::Moment;
 use crate::entry::Value;
 use crate::error::Error;
 use crate::key::{Key, Spellings};
-use crate::pb;
 use crate::policy::Policy;
 use crate::sql::batching_obstacle;
+use crate::status;
 use crate::telemetry::Throttle;
 use arc_swap::ArcSwapOption;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -37,9 +37,9 @@ pub struct QueryCounters {
 }
 
 impl QueryCounters {
-    pub fn snapshot(&self) -> pb::QueryCounts {
+    pub fn snapshot(&self) -> status::QueryCounts {
         let [sent, failed, slow, shed] = [&self.sent, &self.failed, &self.slow, &self.shed].map(|it| it.load(Relaxed));
-        pb::QueryCounts { sent, failed, slow, shed }
+        status::QueryCounts { sent, failed, slow, shed }
     }
 }
 

@@ -16,8 +16,8 @@ use cachegate::entry::Value;
 use cachegate::error::Error;
 use cachegate::key::{KeyPart, KeyRules, KeyType};
 use cachegate::origin::{Origin, QueryCounters, Source};
-use cachegate::pb::QueryCounts;
 use cachegate::policy::{Policy, ResultShape};
+use cachegate::status::QueryCounts;
 use futures_util::StreamExt;
 use std::sync::Arc;
 
