@@ -161,8 +161,8 @@ impl L1 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fence::Fence;
-    use crate::key::{KeyRules, KeyType, KeyValue, NamespaceId};
+    use crate::fence::{Fence, Generations};
+    use crate::key::{KeyRules, KeyType, KeyValue};
 
     const PARTITION: Partition = Partition(1);
 
@@ -171,10 +171,10 @@ mod tests {
     }
 
     fn filler(l1: &L1) -> impl Fn(i128, Value) {
-        let generation = Fence::alone().view(NamespaceId(0)).generation(0);
+        let generation = Generations::new(Arc::new(Fence::alone())).view().generation(0);
         move |id, value| {
             let entry = Entry { value, read_at: Moment::now(), draw: 0 };
-            l1.insert(PARTITION, key(id), entry, generation, Moment::now());
+            l1.insert(PARTITION, key(id), entry, generation.clone(), Moment::now());
         }
     }
 

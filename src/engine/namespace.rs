@@ -1,117 +1,85 @@
-//! One policy at work. A changed policy gets a new `Namespace`, so nothing of the old one's is served.
+//! One policy at work. A changed policy gets a new `Namespace`, which takes over the old one's `Store` if it can.
 
-use super::Tiers;
-use super::bloom::Bloom;
-use super::flight::{Flights, Goal, Seat};
-use super::key_watch::{BigKeys, HotKeys};
-use super::refresh::Refreshing;
-use super::rules::{self, Action};
+use super::key_watch::HotKeys;
+use super::loader::{L2Access, Loader};
+use super::refresh::Refresher;
+use super::source::Source;
 use super::stats::Stats;
-use crate::fence::{Trust, View};
-use crate::key::{Key, NamespaceId};
-use crate::l1::{Partition, Resident};
-use crate::l2::Section;
-use crate::origin::{Origin, Source};
+use super::store::Store;
+use crate::config::RefreshConfig;
 use crate::policy::Policy;
-use crate::status;
+use crate::status::NamespaceStatus;
 use std::sync::Arc;
-use std::time::Duration;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 pub struct Namespace {
-    pub id: NamespaceId,
-    pub policy: Arc<Policy>,
-    pub replica_lag: Duration,
-    pub tiers: Arc<Tiers>,
-    pub partition: Partition,
-    pub section: Arc<Section>,
-    pub source: Source,
-    pub flights: Flights,
-    pub refreshing: Refreshing,
-    pub bloom: Bloom,
-    pub hot_keys: HotKeys,
-    pub big_keys: BigKeys,
-    pub stats: Arc<Stats>,
-    /// Ends its background work when the policy is replaced or the gateway stops.
-    pub retired: CancellationToken,
+    policy: Arc<Policy>,
+    store: Arc<Store>,
+    loader: Arc<Loader>,
+    refresher: Arc<Refresher>,
+    hot_keys: HotKeys,
+    stats: Arc<Stats>,
 }
 
 impl Namespace {
     pub fn new(
-        policy: Policy,
-        origin: &Arc<Origin>,
-        replica_lag: Duration,
+        policy: Arc<Policy>,
+        store: Arc<Store>,
+        source: Box<dyn Source>,
+        l2: Option<L2Access>,
+        refresh: RefreshConfig,
         stats: Arc<Stats>,
-        tiers: Arc<Tiers>,
-        retired: CancellationToken,
     ) -> Self {
-        let policy = Arc::new(policy);
-        Self {
-            id: NamespaceId::of(&policy.namespace),
-            replica_lag,
-            tiers,
-            partition: Partition::unique(),
-            section: Arc::new(Section::new(policy.clone(), origin.identity())),
-            source: origin.source(policy.clone(), stats.queries.clone()),
-            flights: Flights::default(),
-            refreshing: Refreshing::default(),
-            bloom: Bloom::default(),
-            hot_keys: HotKeys::default(),
-            big_keys: BigKeys::default(),
-            stats,
-            retired,
-            policy,
+        let loader = Loader::new(policy.clone(), store.clone(), source, l2);
+        let refresher = Refresher::new(refresh, policy.clone(), loader.clone());
+        Self { policy, store, loader, refresher, hot_keys: HotKeys::default(), stats }
+    }
+
+    /// The store, if its rows are also those of the `next` policy.
+    pub fn store_for(&self, next: &Policy) -> Option<Arc<Store>> {
+        let policy = &self.policy;
+        let same_query = (&policy.origin, &policy.query, policy.result) == (&next.origin, &next.query, next.result);
+        let parts =
+            |policy: &Policy| policy.key.parts.iter().map(|part| (part.name.clone(), part.kind)).collect::<Vec<_>>();
+        if !same_query || policy.key.composite != next.key.composite || parts(policy) != parts(next) {
+            return None;
         }
-    }
-
-    pub fn start(self: Arc<Self>, warm_ups: &TaskTracker) {
-        if self.policy.cache_only {
-            return;
+        if next.max_value_size > policy.max_value_size {
+            self.store.note_raised_limit();
         }
-        let retired = || self.retired.clone();
-        let namespace = self.clone();
-        tokio::spawn(retired().run_until_cancelled_owned(async move { namespace.source.verify().await }));
-        tokio::spawn(retired().run_until_cancelled_owned(self.clone().keep_bloom_built()));
-        warm_ups.spawn(retired().run_until_cancelled_owned(self.clone().warm_at_start()));
+        Some(self.store.clone())
     }
 
-    /// Whether the key's own invalidation is known to be enough for it.
-    pub fn is_plain(&self, key: &Key) -> bool {
-        self.source.spellings().is_some_and(|spellings| spellings.is_plain(&self.policy.key, key))
+    pub fn policy(&self) -> &Policy {
+        &self.policy
     }
 
-    pub fn view(&self) -> View<'_> {
-        self.tiers.fence.view(self.id)
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
-    #[inline]
-    pub fn read_l1(&self, view: &View, key: &Key) -> Option<Arc<Resident>> {
-        self.policy.l1_enabled.then(|| self.tiers.l1.get(self.partition, key, view.now))?
+    pub fn loader(&self) -> &Arc<Loader> {
+        &self.loader
     }
 
-    /// The entry, if it needs neither a load nor a refresh.
-    pub fn read_settled_l1(&self, view: &View, key: &Key, require_fresh: bool) -> Option<(Arc<Resident>, Trust)> {
-        let resident = self.read_l1(view, key)?;
-        let trust = view.trust(key.fold_hash(), resident.generation);
-        let action = rules::on_entry(&self.policy, &resident.entry, trust, view.now, require_fresh);
-        matches!(action, Action::Serve(_)).then_some((resident, trust))
+    pub fn refresher(&self) -> &Arc<Refresher> {
+        &self.refresher
     }
 
-    /// Starts or joins a load for each key that needs one, with nobody waiting for the rows.
-    pub fn load_ahead<'a>(self: &Arc<Self>, keys: impl Iterator<Item = &'a Key>) -> Vec<Option<Seat>> {
-        let (mut gate, view) = (self.gate(), self.view());
-        keys.map(|key| self.read_settled_l1(&view, key, true).is_none().then(|| gate.seat(&view, key, Goal::Fresh)))
-            .collect()
+    pub fn hot_keys(&self) -> &HotKeys {
+        &self.hot_keys
     }
 
-    pub fn status(&self) -> status::NamespaceStatus {
-        status::NamespaceStatus {
+    pub fn stats(&self) -> &Arc<Stats> {
+        &self.stats
+    }
+
+    pub fn status(&self) -> NamespaceStatus {
+        NamespaceStatus {
             name: self.policy.namespace.clone(),
             origin: self.policy.origin.clone(),
-            bloom: self.policy.bloom.as_ref().map(|_| self.bloom.status(&self.view())),
+            bloom: self.policy.bloom.as_ref().map(|_| self.store.bloom().status(&self.store.view())),
             hot_keys: self.hot_keys.list(&self.policy.key),
-            big_keys: self.big_keys.list(&self.policy.key),
+            big_keys: self.store.big_keys(&self.policy.key),
             ..self.stats.snapshot()
         }
     }

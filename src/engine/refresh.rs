@@ -1,105 +1,128 @@
-//! Refreshes of entries that are still being served: one at a time for each key, in a bounded pool.
+//! Refreshes of entries that are still being served: one at a time for each key, by a bounded number of workers.
+//!
+//! Each namespace has its own, so one whose queries hang delays no other.
 
-use super::namespace::Namespace;
+use super::inbox::Outcome;
+use super::loader::Loader;
+use super::spans::Visits;
 use crate::clock::Moment;
 use crate::config::RefreshConfig;
 use crate::key::Key;
-use crate::status;
+use crate::policy::Policy;
+use crate::status::RefreshStatus;
 use crate::telemetry::Trace;
 use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+/// Queued keys share a worker's load up to this many, whichever calls they came from.
+const KEYS_PER_BATCH: usize = 256;
+
+/// After a failure, a key is not refreshed again for between this and twice this.
 const BACK_OFF: Duration = Duration::from_secs(1);
 
-/// For each namespace. Beyond it, stale entries are served without a refresh until there is room.
-const MAX_REFRESHING: usize = 1 << 16;
+/// Beyond this many keys, stale entries are served without a refresh until there is room.
+const MAX_KEYS: usize = 1 << 16;
 
-#[derive(Clone, Copy)]
-pub enum Runner {
-    Pool,
-    Caller,
-}
-
-/// A job is the stale keys of one call.
-pub struct Pool {
+pub struct Refresher {
     config: RefreshConfig,
-    /// For the jobs that run and those that are queued.
-    places: Arc<Semaphore>,
-    workers: Semaphore,
+    policy: Arc<Policy>,
+    loader: Arc<Loader>,
+    turns: Arc<Mutex<Turns>>,
+    pool: Mutex<Pool>,
 }
-
-pub struct Place(OwnedSemaphorePermit);
-
-impl Pool {
-    pub fn new(config: RefreshConfig) -> Self {
-        let places = Arc::new(Semaphore::new(config.workers + config.queue));
-        Self { config, places, workers: Semaphore::new(config.workers) }
-    }
-
-    /// `None` when the queue is full.
-    pub fn reserve(&self) -> Option<Place> {
-        self.places.clone().try_acquire_owned().ok().map(Place)
-    }
-
-    pub fn status(&self) -> status::RefreshStatus {
-        let (workers, queue_capacity) = (self.config.workers as u64, self.config.queue as u64);
-        let running = workers - self.workers.available_permits() as u64;
-        let queued = (workers + queue_capacity - self.places.available_permits() as u64).saturating_sub(running);
-        status::RefreshStatus { running, workers, queued, queue_capacity }
-    }
-}
-
-impl Place {
-    pub fn run(self, namespace: Arc<Namespace>, refreshes: Vec<Refresh>, trace: Option<Trace>) {
-        tokio::spawn(async move {
-            let (_place, _worker) = (self.0, namespace.tiers.refreshes.workers.acquire().await);
-            let began = Moment::now();
-            let seats = namespace.load_ahead(refreshes.iter().map(|refresh| &refresh.key));
-            for (mut refresh, seat) in refreshes.into_iter().zip(&seats) {
-                if let Some(seat) = seat
-                    && seat.flight.landed().await.error.is_some()
-                {
-                    refresh.back_off();
-                }
-            }
-            if let Some(trace) = trace {
-                namespace.emit_spans(&trace, began, seats.iter().flatten());
-            }
-        });
-    }
-}
-
-/// For each key, when its next refresh may begin: never while one runs.
-#[derive(Default)]
-pub struct Refreshing(Mutex<Turns>);
 
 #[derive(Default)]
+struct Pool {
+    workers: usize,
+    queue: VecDeque<Refresh>,
+}
+
 struct Turns {
+    /// For each key, when its next refresh may begin: never while one runs.
     next: foldhash::HashMap<Key, Moment>,
-    swept_at: Option<Moment>,
+    swept_at: Moment,
 }
 
 /// The sole right to refresh a key, until it is dropped.
 pub struct Refresh {
-    namespace: Arc<Namespace>,
+    turns: Arc<Mutex<Turns>>,
     key: Key,
     retry_at: Option<Moment>,
+    /// On the first refresh of a sampled call.
+    trace: Option<Box<Trace>>,
 }
 
-impl Namespace {
-    pub fn begin_refresh(self: &Arc<Self>, key: &Key, now: Moment) -> Option<Refresh> {
-        let mut turns = self.refreshing.0.lock();
-        if turns.swept_at.is_none_or(|swept_at| now.since(swept_at) > BACK_OFF) {
+impl Refresher {
+    pub fn new(config: RefreshConfig, policy: Arc<Policy>, loader: Arc<Loader>) -> Arc<Self> {
+        let turns = Arc::new(Mutex::new(Turns { next: Default::default(), swept_at: Moment::LONG_AGO }));
+        Arc::new(Self { config, policy, loader, turns, pool: Mutex::default() })
+    }
+
+    /// `None` if the key is being refreshed, or has just failed to be.
+    pub fn begin(&self, key: &Key, now: Moment) -> Option<Refresh> {
+        let mut turns = self.turns.lock();
+        if now.since(turns.swept_at) > BACK_OFF {
             turns.next.retain(|_, next| now < *next);
-            turns.swept_at = Some(now);
+            turns.swept_at = now;
         }
-        if turns.next.len() >= MAX_REFRESHING || turns.next.get(key).is_some_and(|next| now < *next) {
+        if turns.next.len() >= MAX_KEYS || turns.next.get(key).is_some_and(|next| now < *next) {
             return None;
         }
         turns.next.insert(key.clone(), Moment::NEVER);
-        Some(Refresh { namespace: self.clone(), key: key.clone(), retry_at: None })
+        Some(Refresh { turns: self.turns.clone(), key: key.clone(), retry_at: None, trace: None })
+    }
+
+    /// Has one call's refreshes run in the background. They come back if the queue is full, for the caller to run.
+    pub fn submit(self: &Arc<Self>, mut refreshes: Vec<Refresh>, trace: Option<&Trace>) -> Result<(), Vec<Refresh>> {
+        let mut pool = self.pool.lock();
+        let has_idle_worker = pool.workers < self.config.workers;
+        if !has_idle_worker && pool.queue.len() >= self.config.queue {
+            return Err(refreshes);
+        }
+        refreshes[0].trace = trace.map(|trace| Box::new(trace.refresh(&self.policy.namespace)));
+        if has_idle_worker {
+            pool.workers += 1;
+            tokio::spawn(self.clone().work(refreshes));
+        } else {
+            pool.queue.extend(refreshes);
+        }
+        Ok(())
+    }
+
+    async fn work(self: Arc<Self>, mut batch: Vec<Refresh>) {
+        loop {
+            self.run(batch).await;
+            let mut pool = self.pool.lock();
+            let count = pool.queue.len().min(KEYS_PER_BATCH);
+            if count == 0 {
+                pool.workers -= 1;
+                return;
+            }
+            batch = pool.queue.drain(..count).collect();
+        }
+    }
+
+    async fn run(&self, mut refreshes: Vec<Refresh>) {
+        let (began, mut visits) = (Moment::now(), Visits::default());
+        let keys: Vec<_> = refreshes.iter().map(|refresh| refresh.key.clone()).collect();
+        for arrival in self.loader.fill(&keys).await {
+            visits.merge(arrival.visits);
+            if matches!(arrival.outcome, Outcome::Failed(_)) {
+                refreshes[arrival.position].back_off();
+            }
+        }
+        let key = if keys.len() == 1 && self.policy.key.visible { Some(keys[0].as_str()) } else { None };
+        for trace in refreshes.iter().filter_map(|refresh| refresh.trace.as_ref()) {
+            visits.emit(trace, &self.policy.namespace, key, began);
+        }
+    }
+
+    pub fn status(&self) -> RefreshStatus {
+        let pool = self.pool.lock();
+        let (workers, queue_capacity) = (self.config.workers as u64, self.config.queue as u64);
+        RefreshStatus { running: pool.workers as u64, workers, queued: pool.queue.len() as u64, queue_capacity }
     }
 }
 
@@ -111,7 +134,7 @@ impl Refresh {
 
 impl Drop for Refresh {
     fn drop(&mut self) {
-        let next = &mut self.namespace.refreshing.0.lock().next;
+        let next = &mut self.turns.lock().next;
         match self.retry_at {
             Some(retry_at) => next.insert(self.key.clone(), retry_at),
             None => next.remove(&self.key),

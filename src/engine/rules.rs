@@ -1,13 +1,22 @@
 //! The serving rules. Nothing else picks a `Freshness`.
 
-use super::Call;
 use crate::answer::Freshness;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::fence::Trust;
 use crate::policy::Policy;
+use crate::telemetry::Trace;
 use std::time::Duration;
+
+/// What a caller asks beside its keys.
+#[derive(Clone, Copy, Default)]
+pub struct Call<'a> {
+    pub require_fresh: bool,
+    pub allow_fallback: bool,
+    pub timeout: Option<Duration>,
+    pub trace: Option<&'a Trace>,
+}
 
 /// The range, the pattern and a Bloom filter that is in use rule a key out whatever the cache holds.
 pub const RULED_OUT: Freshness = Freshness::Fresh;
@@ -29,15 +38,23 @@ pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, requi
         Trust::Verified => Action::ServeAndRefresh(Freshness::Stale),
         Trust::Unverified { good_at } => {
             let in_doubt = now.since(good_at.max(entry.read_at));
-            // Every entry falls into doubt at the same moment, so each takes its own turn to refresh.
-            let turn = policy.unverified_for / 320 * u32::from(entry.draw).max(32);
-            match in_doubt {
-                _ if in_doubt >= policy.unverified_for => Action::Load,
-                _ if in_doubt >= turn || !alive => Action::ServeAndRefresh(Freshness::Unverified),
-                _ => Action::Serve(Freshness::Unverified),
+            if in_doubt >= policy.unverified_for {
+                Action::Load
+            } else if in_doubt >= refresh_turn(policy, entry) || !alive {
+                Action::ServeAndRefresh(Freshness::Unverified)
+            } else {
+                Action::Serve(Freshness::Unverified)
             }
         }
     }
+}
+
+/// How long an entry is in doubt before it is refreshed. All fall into doubt at once, so each takes its own turn, early
+/// enough for the refresh to end within `unverified_for`.
+fn refresh_turn(policy: &Policy, entry: &Entry) -> Duration {
+    const EARLIEST: f64 = 0.1;
+    const LATEST: f64 = 0.8;
+    policy.unverified_for.mul_f64((LATEST * f64::from(entry.draw) / 256.0).max(EARLIEST))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

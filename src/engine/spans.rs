@@ -1,35 +1,82 @@
 //! A shared load records when its stages ran, and each sampled caller emits its own spans from that.
 
-use super::flight::{Landing, Seat, Visit};
-use super::namespace::Namespace;
 use crate::clock::Moment;
+use crate::entry::Value;
+use crate::error::Error;
 use crate::telemetry::{Stage, Trace};
 
-/// The keys of a batch share one span for each tier, whose outcome is the last of these that any key had.
-const OUTCOMES: [&str; 6] = ["hit", "absent", "found", "stale", "miss", "error"];
+/// What a tier said. The keys of a batch share one span for each tier, which shows the last of these that any key had.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Saw {
+    Hit,
+    Absent,
+    Found,
+    Stale,
+    Miss,
+    Error,
+}
 
-impl Namespace {
-    pub fn emit_spans<'a>(&self, trace: &Trace, began: Moment, seats: impl Iterator<Item = &'a Seat>) {
-        let flights: Vec<_> = seats.map(|seat| &seat.flight).collect();
-        let key = if let ([flight], true) = (&flights[..], self.policy.key.visible) {
-            Some(flight.key.as_str())
-        } else {
-            None
-        };
-        let emit = |stage, visit: fn(&Landing) -> Option<Visit>| {
-            if let Some(visit) = flights.iter().filter_map(|flight| visit(flight.landing()?)).reduce(merge) {
-                // A caller that joined late waited only for the rest.
-                let (from, to) = (visit.began.max(began), visit.ended.max(began));
-                trace.stage(stage, &self.policy.namespace, visit.outcome, key, from, to);
-            }
-        };
-        emit(Stage::L2, |landing| landing.l2);
-        emit(Stage::Origin, |landing| landing.origin);
+impl Saw {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Absent => "absent",
+            Self::Found => "found",
+            Self::Stale => "stale",
+            Self::Miss => "miss",
+            Self::Error => "error",
+        }
     }
 }
 
-fn merge(one: Visit, other: Visit) -> Visit {
-    let rank = |outcome: &&str| OUTCOMES.iter().position(|known| known == outcome);
-    let outcome = std::cmp::max_by_key(one.outcome, other.outcome, rank);
-    Visit { began: one.began.min(other.began), ended: one.ended.max(other.ended), outcome }
+#[derive(Clone, Copy)]
+struct Visit {
+    began: Moment,
+    ended: Moment,
+    saw: Saw,
+}
+
+/// When L2 and the origin were consulted, and what they said.
+#[derive(Clone, Copy, Default)]
+pub struct Visits {
+    l2: Option<Visit>,
+    origin: Option<Visit>,
+}
+
+impl Visits {
+    pub fn note_l2(&mut self, began: Moment, ended: Moment, saw: Saw) {
+        self.l2 = Some(Visit { began: self.l2.map_or(began, |first| first.began), ended, saw });
+    }
+
+    pub fn prolong_l2(&mut self, ended: Moment) {
+        self.l2 = self.l2.map(|visit| Visit { ended, ..visit });
+    }
+
+    pub fn note_origin(&mut self, began: Moment, ended: Moment, result: &Result<Value, Error>) {
+        let saw = match result {
+            Ok(Value::Rows(_)) => Saw::Found,
+            Ok(Value::Absent) => Saw::Absent,
+            Ok(Value::Oversized) | Err(_) => Saw::Error,
+        };
+        self.origin = Some(Visit { began, ended, saw });
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        let both = |one: Visit, other: Visit| Visit {
+            began: one.began.min(other.began),
+            ended: one.ended.max(other.ended),
+            saw: one.saw.max(other.saw),
+        };
+        self.l2 = self.l2.into_iter().chain(other.l2).reduce(both);
+        self.origin = self.origin.into_iter().chain(other.origin).reduce(both);
+    }
+
+    pub fn emit(self, trace: &Trace, namespace: &str, key: Option<&str>, call_began: Moment) {
+        for (stage, visit) in [(Stage::L2, self.l2), (Stage::Origin, self.origin)] {
+            if let Some(Visit { began, ended, saw }) = visit {
+                // A caller that joined late waited only for the rest.
+                trace.stage(stage, namespace, saw.name(), key, began.max(call_began), ended.max(call_began));
+            }
+        }
+    }
 }

@@ -1,6 +1,5 @@
 //! A namespace's counts. They outlive a change of its policy.
 
-use super::refresh::Runner;
 use crate::answer::{Answer, Freshness, Tier};
 use crate::error::{CallError, Error};
 use crate::origin::QueryCounters;
@@ -15,9 +14,16 @@ const LATENCY_BOUNDS_MICROS: [u64; 16] = [
     5, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
 ];
 
+/// Who runs a refresh.
+#[derive(Clone, Copy)]
+pub enum Runner {
+    Pool,
+    Caller,
+}
+
 #[derive(Default)]
 pub struct Stats {
-    pub queries: Arc<QueryCounters>,
+    queries: Arc<QueryCounters>,
     gets: [[AtomicU64; Freshness::ALL.len()]; Tier::ALL.len()],
     errors: Mutex<HashMap<&'static str, u64>>,
     latency_counts: [AtomicU64; LATENCY_BOUNDS_MICROS.len() + 1],
@@ -29,6 +35,10 @@ pub struct Stats {
 }
 
 impl Stats {
+    pub fn queries(&self) -> Arc<QueryCounters> {
+        self.queries.clone()
+    }
+
     pub fn count_call(&self, result: Result<&[Answer], CallError>, took: Duration) {
         let nanos = took.as_nanos() as u64;
         let bucket = LATENCY_BOUNDS_MICROS.iter().take_while(|bound| **bound * 1000 < nanos).count();

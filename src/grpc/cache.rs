@@ -102,7 +102,7 @@ impl Handler {
         let mut reserved: Option<Room> = None;
         loop {
             let mut found = vec![Answer::default(); keys.len()];
-            services.engine.get(namespace, keys, call, &mut found).await?;
+            services.engine.get(namespace, keys, call, &mut found, &mut Default::default()).await?;
             answers.iter_mut().zip(found).for_each(|(message, answer)| *message = to_message(answer));
             let size = reply::size(answers)?;
             if !account.needs_room(size) {

@@ -76,7 +76,7 @@ async fn ask_mysql(session: &mut Session<'_>, nothing: &str) -> Result<Equality,
 pub fn of_mysql_collation(collation: &str) -> Equality {
     const VARIANTS: [&str; 7] = ["nopad", "ai", "as", "ci", "cs", "ks", "520"];
     /// These take some ASCII characters as equal, such as `i` and `j`.
-    const LOOSE: [&str; 4] = ["roman", "lithuanian", "macce", "swe7"];
+    const LOOSE: [&str; 7] = ["roman", "la", "lithuanian", "lt", "lv", "macce", "swe7"];
     let words: Vec<_> = collation.split('_').filter(|word| !VARIANTS.contains(word)).collect();
     match words[..] {
         [.., "bin" | "binary"] => Equality::Exact,

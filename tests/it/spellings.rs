@@ -23,7 +23,6 @@ async fn cases(database: &Database) -> Vec<Case> {
             let mut cases = vec![
                 ("DATE", "2024-02-09", "2024-2-9"),
                 ("DATETIME", "2024-02-09T10:00:00", "2024-02-09 10:00"),
-                ("YEAR", "2024", "24"),
                 ("VARCHAR(20) COLLATE utf8mb4_german2_ci", "Müller", "Mueller"),
                 ("VARCHAR(20) COLLATE utf8mb4_german2_ci", "Mueller", "Müller"),
                 ("VARCHAR(20) COLLATE latin1_swedish_ci", "über", "yber"),
@@ -33,7 +32,11 @@ async fn cases(database: &Database) -> Vec<Case> {
                 ("VARCHAR(20) COLLATE utf8mb4_unicode_ci", "tsar", "ʦar"),
             ];
             if database.rows("SELECT VERSION()").await[0][0].contains("MariaDB") {
-                cases.extend([("UUID", UUID, BARE_UUID), ("INET6", "2001:db8::1", "2001:db8:0::1")]);
+                cases.extend([
+                    ("UUID", UUID, BARE_UUID),
+                    ("INET6", "2001:db8::1", "2001:db8:0::1"),
+                    ("YEAR", "2024", "24"),
+                ]);
             }
             cases
         }

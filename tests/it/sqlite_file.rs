@@ -52,7 +52,7 @@ async fn overlapping_queries_let_a_writer_in() {
     let file = folder.path().join("shop.db");
     create(&file, "DELETE", "old").await;
     let slow = "origin: shop\nkey: {type: int}\nquery: WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up \
-                WHERE n < 20000) SELECT MAX(n) + :key AS n FROM up, product";
+                WHERE n < 200000) SELECT MAX(n) + :key AS n FROM up, product";
     let gateway = Gateway::start(&shop_config(&format!("sqlite:{}", file.display())), &[("slow", slow)]).await;
     let mut readers = JoinSet::new();
     for reader in 0..8 {

@@ -15,7 +15,7 @@ pub const GATEWAY: &[Field] = &[
         "L2, and what keeps replicas coherent. Leave out only for a single process.",
     ),
     group("l1", L1, "The cache inside the process."),
-    group("refresh", REFRESH, "The pool that refreshes entries in the background."),
+    group("refresh", REFRESH, "Each namespace's pool that refreshes entries in the background."),
     optional("tls", Kind::Section(TLS), "TLS on `listen`. The files are reloaded when they change."),
     optional(
         "auth",
@@ -77,8 +77,8 @@ const REDIS_TLS: &[Field] = &[
 const L1: &[Field] = &[default("capacity", size("1KiB", "1TiB"), "256MiB", "For all namespaces together.")];
 
 const REFRESH: &[Field] = &[
-    default("workers", int(1, 10_000), "20", "How many refreshes run at once."),
-    default("queue", int(0, 1_000_000), "100", "How many may wait. When it is full, the caller runs the refresh."),
+    default("workers", int(1, 10_000), "20", "How many batches of refreshes run at once."),
+    default("queue", int(0, 1_000_000), "10000", "How many keys may wait. Beyond it, the caller runs the refresh."),
 ];
 
 const TLS: &[Field] = &[

@@ -2,15 +2,12 @@
 //!
 //! One task sends all that is queued, so concurrent calls share round trips and outlive their callers.
 
-use super::namespace::Namespace;
-use super::{Engine, Fleet, MAX_INVALIDATE_KEYS, check_count};
 use crate::clock::Moment;
 use crate::coherence::{Appended, Changes, FleetRules, Receipt, Rules};
-use crate::error::{CallError, Error};
-use crate::key::{Folded, Key, Spellings};
+use crate::error::Error;
+use crate::key::{Folded, NamespaceId};
 use crate::redis::Failure;
 use crate::telemetry::Throttle;
-use bytes::Bytes;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +18,7 @@ const QUEUE_BYTES: usize = 32 << 20;
 const REQUEST_BYTES: usize = 256;
 
 /// Beyond this many, keys that Redis could not take are remembered as their whole namespace.
-const REMEMBERED_KEYS: usize = MAX_INVALIDATE_KEYS;
+const REMEMBERED_KEYS: usize = 10_000;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 /// `None` where there is no other replica to wait for.
@@ -71,45 +68,86 @@ impl Queue {
     }
 }
 
-impl Engine {
-    /// Goes on to its end if the future is dropped, so the caller may put a deadline around it.
-    pub async fn invalidate(&self, namespace: &[u8], keys: &[Bytes]) -> Result<(), CallError> {
-        check_count(keys, MAX_INVALIDATE_KEYS)?;
-        let namespace = self.namespace(namespace)?;
-        // A key that this policy rules out is sent too: another replica's policy may admit it.
-        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy.key.parse(sent) {
-            Ok(parsed) => Ok(parsed.into_key()),
-            Err(error) => Err(error.at(index)),
+use crate::coherence::{Coherence, Record, Rule};
+struct Fleet {
+    coherence: Coherence,
+    l2: Arc<crate::l2::L2>,
+    link: crate::redis::Link,
+}
+pub struct Invalidator {
+    fleet: Option<Fleet>,
+    invalidations: Queue,
+    rules: arc_swap::ArcSwap<Rules>,
+    lags: parking_lot::Mutex<BTreeMap<String, Duration>>,
+    joined: tokio_util::sync::CancellationToken,
+}
+impl Invalidator {
+    pub fn new(
+        redis: Option<Arc<crate::redis::Redis>>,
+        l2: Option<Arc<crate::l2::L2>>,
+        fence: Arc<crate::fence::Fence>,
+        id: &str,
+    ) -> Self {
+        Self {
+            fleet: redis.zip(l2).map(|(redis, l2)| Fleet {
+                link: redis.link(),
+                l2,
+                coherence: Coherence::new(redis, fence, id),
+            }),
+            invalidations: Queue::new(),
+            rules: Default::default(),
+            lags: Default::default(),
+            joined: Default::default(),
+        }
+    }
+    pub fn declare<'a>(&self, all: impl Iterator<Item = (&'a crate::policy::Policy, Duration)>) {
+        let mut rules = Rules::default();
+        for (policy, lag) in all {
+            self.lags.lock().insert(policy.namespace.clone(), lag);
+            for with in &policy.invalidate_with {
+                rules.add(
+                    &with.namespace,
+                    Rule { dependent: policy.namespace.clone(), scope: with.scope, lag_ms: lag.as_millis() as u64 },
+                );
+            }
+        }
+        let rules = Arc::new(rules);
+        self.fleet.iter().for_each(|fleet| fleet.coherence.declare(rules.clone()));
+        self.rules.store(rules);
+    }
+    pub fn sharing_keys_with(&self, name: &str) -> Vec<NamespaceId> {
+        self.rules.load().sharing_keys_with(name).collect()
+    }
+    pub async fn joined(&self) -> Result<(), String> {
+        self.joined.cancelled().await;
+        self.fleet.as_ref().and_then(|fleet| fleet.coherence.wrong_topology()).map_or(Ok(()), |it| Err(it.into()))
+    }
+    pub fn status(&self) -> Option<crate::status::RedisStatus> {
+        self.fleet.as_ref().map(|fleet| fleet.coherence.status())
+    }
+    pub async fn leave(&self) {
+        if let Some(fleet) = &self.fleet {
+            fleet.coherence.leave().await
+        }
+    }
+    pub async fn run(&self, apply: impl Fn(Record)) {
+        let follow = async {
+            match &self.fleet {
+                Some(fleet) => match fleet.coherence.follow(&apply, &self.joined).await {},
+                None => self.joined.cancel(),
+            }
         };
-        let keys = keys.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let are_plain = self.are_plain(&namespace, &keys);
-        self.request(&namespace, are_plain.then(|| keys.iter().map(Key::folded).collect())).await
+        tokio::join!(follow, self.send_invalidations(&apply));
     }
-
-    /// Whether the keys' folds reach every spelling that equals them, here and wherever `scope: key` sends them.
-    fn are_plain(&self, source: &Namespace, keys: &[Key]) -> bool {
-        let (catalog, rules) = (self.catalog.load(), &source.policy.key);
-        let dependents = catalog.rules.sharing_keys_with(&source.policy.namespace);
-        let dependents = dependents.filter_map(|id| catalog.namespaces.get(&id)).map(|dependent| &**dependent);
-        dependents.chain([source]).all(|namespace| {
-            let spellings = namespace.source.spellings().unwrap_or_else(|| Arc::new(Spellings::assumed(rules)));
-            keys.iter().all(|key| spellings.is_plain(rules, key))
-        })
-    }
-
-    pub async fn invalidate_namespace(&self, namespace: &[u8]) -> Result<(), CallError> {
-        self.request(&*self.namespace(namespace)?, None).await
-    }
-
-    async fn request(&self, namespace: &Namespace, keys: Option<Vec<Folded>>) -> Result<(), CallError> {
+    pub async fn invalidate(&self, namespace: &str, keys: Option<Vec<Folded>>) -> Result<(), Error> {
         let confirmed = async {
             let queue = &self.invalidations;
             let bytes = keys.iter().flatten().map(|key| size_of::<Folded>() + key.as_str().len()).sum::<usize>();
             let room = queue.room.clone().try_acquire_many_owned((REQUEST_BYTES + bytes).min(QUEUE_BYTES) as u32);
             let _room = room.map_err(|_| Error::InvalidationUnconfirmed)?;
             let (sent, outcome) = oneshot::channel();
-            let request = Request { keys, began: Moment::now(), replica_lag: namespace.replica_lag, sent, _room };
-            queue.waiting.lock().entry(namespace.policy.namespace.clone()).or_default().push_back(request);
+            let request = Request { keys, began: Moment::now(), replica_lag: self.lags.lock()[namespace], sent, _room };
+            queue.waiting.lock().entry(namespace.into()).or_default().push_back(request);
             queue.added.notify_one();
             let receipt = outcome.await.unwrap_or(Err(Error::InvalidationUnconfirmed))?;
             if let Some((fleet, receipt)) = self.fleet.as_ref().zip(receipt) {
@@ -117,15 +155,13 @@ impl Engine {
             }
             Ok(())
         };
-        let result = confirmed.await;
-        namespace.stats.count_invalidation(result);
-        Ok(result?)
+        confirmed.await
     }
 
-    pub(super) async fn send_invalidations(self: Arc<Self>) {
+    async fn send_invalidations(&self, apply: &impl Fn(Record)) {
         let (mut fleet_rules, mut remembered) = (FleetRules::default(), Changes::default());
         loop {
-            let mut rules = Rules::clone(&self.catalog.load().rules);
+            let mut rules = Rules::clone(&self.rules.load());
             rules.merge(&fleet_rules.rules);
             let (requests, mut next) = self.invalidations.take_due(&rules);
             if !(requests.is_empty() && remembered.is_empty()) {
@@ -151,7 +187,7 @@ impl Engine {
                 };
                 // With a receipt, this replica hears of it from the log as the others do.
                 if !matches!(sent, Ok(Some(_))) {
-                    rules.expand(&asked).records().for_each(|record| self.void(record));
+                    rules.expand(&asked).records().for_each(apply);
                 }
                 remembered = if sent.is_ok() { Changes::default() } else { owed };
                 remembered.shrink_to(REMEMBERED_KEYS);

@@ -1,0 +1,329 @@
+//! One replica's engine: its namespaces, what they share, and their background work.
+
+use super::invalidator::Invalidator;
+use super::loader::L2Access;
+use super::namespace::Namespace;
+use super::row_memory::{RowMemory, RowRoom};
+use super::rules::Call;
+use super::source::Source;
+use super::store::Store;
+use super::tasks::Tasks;
+use super::{bloom_builder, get, warm};
+use crate::answer::Answer;
+use crate::clock::Moment;
+use crate::coherence::Record;
+use crate::config::{Config, RefreshConfig};
+use crate::error::{CallError, Error};
+use crate::fence::Fence;
+use crate::key::{Key, NamespaceId, Spellings};
+use crate::l1::L1;
+use crate::l2::{L2, Section};
+use crate::origin::{Origin, QueryCounters};
+use crate::policy::Policy;
+use crate::redis::Redis;
+use crate::status::{RedisStatus, RefreshStatus, Status, WarmProgress};
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::stream::BoxStream;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub const MAX_GET_KEYS: usize = 1_000;
+pub const MAX_INVALIDATE_KEYS: usize = 10_000;
+
+/// Of key queries at a time, for Bloom filters and for warm-up each.
+const SCANS: usize = 2;
+
+/// Gives a policy its source.
+pub type OpenSource = Box<dyn Fn(&Arc<Origin>, Arc<Policy>, Arc<QueryCounters>) -> Box<dyn Source> + Send + Sync>;
+
+pub struct Engine {
+    id: String,
+    started: Moment,
+    fence: Arc<Fence>,
+    l1: Arc<L1>,
+    l2: Option<Arc<L2>>,
+    invalidator: Arc<Invalidator>,
+    row_memory: Arc<RowMemory>,
+    /// Each with its `replica_lag`.
+    origins: BTreeMap<String, (Arc<Origin>, Duration)>,
+    open_source: OpenSource,
+    refresh: RefreshConfig,
+    namespaces: ArcSwap<HashMap<NamespaceId, Arc<Namespace>>>,
+    applied: Mutex<Applied>,
+    bloom_scans: Arc<Semaphore>,
+    warm_up_scans: Arc<Semaphore>,
+    warm_ups: TaskTracker,
+    tasks: Tasks,
+}
+
+/// Locked while policies are applied.
+#[derive(Default)]
+struct Applied {
+    problems: Vec<String>,
+    /// Each ends its namespace's background work.
+    task_groups: HashMap<NamespaceId, CancellationToken>,
+}
+
+impl Engine {
+    /// Starts the background tasks, and waits for neither Redis nor an origin.
+    pub fn start(config: &Config, policies: Vec<Policy>) -> Result<Arc<Self>, String> {
+        Self::start_with(
+            config,
+            policies,
+            Box::new(|origin, policy, counters| Box::new(origin.source(policy, counters))),
+        )
+    }
+
+    pub(super) fn start_with(
+        config: &Config,
+        policies: Vec<Policy>,
+        open_source: OpenSource,
+    ) -> Result<Arc<Self>, String> {
+        let id = replica_id();
+        let redis = config.redis.as_ref().map(Redis::new).transpose()?.map(Arc::new);
+        let fence = Arc::new(if redis.is_some() { Fence::unleased() } else { Fence::alone() });
+        let l2 = redis.clone().map(|redis| Arc::new(L2::new(redis)));
+        let mut origins = BTreeMap::new();
+        for (name, origin) in &config.origins {
+            origins.insert(name.clone(), (Origin::new(name, origin)?, origin.replica_lag));
+        }
+        let engine = Arc::new(Self {
+            invalidator: Arc::new(Invalidator::new(redis, l2.clone(), fence.clone(), &id)),
+            id,
+            started: Moment::now(),
+            fence,
+            l1: Arc::new(L1::new(config.l1_capacity)),
+            l2,
+            row_memory: Arc::new(RowMemory::new(config.l1_capacity)),
+            origins,
+            open_source,
+            refresh: config.refresh,
+            namespaces: ArcSwap::default(),
+            applied: Mutex::default(),
+            bloom_scans: Arc::new(Semaphore::new(SCANS)),
+            warm_up_scans: Arc::new(Semaphore::new(SCANS)),
+            warm_ups: TaskTracker::new(),
+            tasks: Tasks::default(),
+        });
+        engine.apply(policies, Vec::new());
+        engine.warm_ups.close();
+        let running = engine.clone();
+        let invalidating = async move { running.invalidator.run(|record| running.void(record)).await };
+        engine.tasks.spawn("invalidation", &engine.tasks.group(), invalidating);
+        Ok(engine)
+    }
+
+    /// Returns once the first try for a lease has ended. Accept calls after it, unless it shows a mistake in the config.
+    pub async fn joined(&self) -> Result<(), String> {
+        self.invalidator.joined().await
+    }
+
+    /// Returns once warm-up has ended or run out of time.
+    pub async fn warmed(&self) {
+        self.warm_ups.wait().await;
+    }
+
+    /// Returns the name of a background task that has died, once one has. The replica must then stop.
+    pub async fn failed(&self) -> &'static str {
+        self.tasks.failed().await
+    }
+
+    /// Makes these the policies. A namespace keeps its cache unless its rows change. `problems` show in `status`.
+    pub fn apply(&self, policies: Vec<Policy>, problems: Vec<String>) {
+        let mut applied = self.applied.lock();
+        applied.problems = problems;
+        self.invalidator.declare(policies.iter().map(|policy| (policy, self.origins[&policy.origin].1)));
+        let before = self.namespaces.load_full();
+        let (mut namespaces, mut changed) = (HashMap::default(), Vec::new());
+        let mut outdated = std::mem::take(&mut applied.task_groups);
+        for policy in policies {
+            let id = NamespaceId::of(&policy.namespace);
+            let namespace = match before.get(&id) {
+                Some(same) if *same.policy() == policy => {
+                    applied.task_groups.extend(outdated.remove_entry(&id));
+                    same.clone()
+                }
+                old => {
+                    let new = Arc::new(self.open_namespace(policy, old.map(|old| &**old)));
+                    changed.push((id, new.clone()));
+                    new
+                }
+            };
+            namespaces.insert(id, namespace);
+        }
+        outdated.values().for_each(CancellationToken::cancel);
+        self.namespaces.store(Arc::new(namespaces));
+        // Only now, since a Bloom filter must hear of invalidations from before its scan begins.
+        for (id, namespace) in changed {
+            applied.task_groups.insert(id, self.start_background_work(namespace));
+        }
+    }
+
+    fn open_namespace(&self, policy: Policy, old: Option<&Namespace>) -> Namespace {
+        let (origin, policy) = (&self.origins[&policy.origin].0, Arc::new(policy));
+        let stats = old.map(|old| old.stats().clone()).unwrap_or_default();
+        let store = old.and_then(|old| old.store_for(&policy));
+        let store = store.unwrap_or_else(|| Arc::new(Store::new(self.l1.clone(), self.fence.clone())));
+        let source = (self.open_source)(origin, policy.clone(), stats.queries());
+        let l2 = self.l2.clone().map(|l2| L2Access {
+            l2,
+            section: Arc::new(Section::new(policy.clone(), origin.identity())),
+            fence: self.fence.clone(),
+        });
+        Namespace::new(policy, store, source, l2, self.refresh, stats)
+    }
+
+    fn start_background_work(&self, namespace: Arc<Namespace>) -> CancellationToken {
+        let group = self.tasks.group();
+        // Loads and scans from before the first try for a lease could use no L2, and would be void after it.
+        let (building, invalidator, scans) = (namespace.clone(), self.invalidator.clone(), self.bloom_scans.clone());
+        self.tasks.spawn("Bloom filter", &group, async move {
+            let _ = invalidator.joined().await;
+            bloom_builder::keep_built(&building, &scans).await;
+        });
+        if namespace.policy().cache_only {
+            return group;
+        }
+        let (warming, invalidator, scans) = (namespace.clone(), self.invalidator.clone(), self.warm_up_scans.clone());
+        let warm_up = self.warm_ups.track_future(async move {
+            let _ = invalidator.joined().await;
+            warm::at_start(&warming, &scans).await;
+        });
+        self.tasks.spawn("warm-up", &group, warm_up);
+        self.tasks.spawn("policy check", &group, async move { namespace.loader().source().verify().await });
+        group
+    }
+
+    /// Writes one answer for each key. Ready at the first poll when L1 has them all. Keep `room` as long as the rows.
+    pub async fn get(
+        &self,
+        namespace: &[u8],
+        keys: &[Bytes],
+        call: Call<'_>,
+        answers: &mut [Answer],
+        room: &mut RowRoom,
+    ) -> Result<(), CallError> {
+        check_count(keys, MAX_GET_KEYS)?;
+        get::get(&*self.namespace(namespace)?, keys, call, answers, &self.row_memory, room).await
+    }
+
+    pub fn row_memory(&self) -> &RowMemory {
+        &self.row_memory
+    }
+
+    /// Goes on to its end if the future is dropped, so the caller may put a deadline around it.
+    pub async fn invalidate(&self, namespace: &[u8], keys: &[Bytes]) -> Result<(), CallError> {
+        check_count(keys, MAX_INVALIDATE_KEYS)?;
+        let namespace = self.namespace(namespace)?;
+        // A key that this policy rules out is sent too: another replica's policy may admit it.
+        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy().key.parse(sent) {
+            Ok(parsed) => Ok(parsed.into_key()),
+            Err(error) => Err(error.at(index)),
+        };
+        let keys = keys.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let are_plain = self.are_plain(&namespace, &keys);
+        Ok(self.invalidate_in(&namespace, are_plain.then_some(keys)).await?)
+    }
+
+    pub async fn invalidate_namespace(&self, namespace: &[u8]) -> Result<(), CallError> {
+        Ok(self.invalidate_in(&*self.namespace(namespace)?, None).await?)
+    }
+
+    /// `None` stands for every key.
+    async fn invalidate_in(&self, namespace: &Namespace, keys: Option<Vec<Key>>) -> Result<(), Error> {
+        let folds = keys.map(|keys| keys.iter().map(Key::folded).collect());
+        let result = self.invalidator.invalidate(&namespace.policy().namespace, folds).await;
+        namespace.stats().count_invalidation(result);
+        result
+    }
+
+    /// Whether the keys' folds reach every spelling that equals them, here and wherever `scope: key` sends them.
+    fn are_plain(&self, source: &Namespace, keys: &[Key]) -> bool {
+        let (namespaces, policy) = (self.namespaces.load(), source.policy());
+        let dependents = self.invalidator.sharing_keys_with(&policy.namespace);
+        dependents.into_iter().map(|id| namespaces.get(&id).map(|known| &**known)).chain([Some(source)]).all(
+            |namespace| {
+                let told = namespace.and_then(|namespace| namespace.loader().spellings());
+                let spellings = told.unwrap_or_else(|| Arc::new(Spellings::assumed(&policy.key)));
+                keys.iter().all(|key| spellings.is_plain(&policy.key, key))
+            },
+        )
+    }
+
+    /// Applies an invalidation to this replica.
+    fn void(&self, record: Record) {
+        let (Record::Namespace(id) | Record::Key(id, _)) = record;
+        let namespaces = self.namespaces.load();
+        let Some(namespace) = namespaces.get(&id) else { return };
+        match record {
+            Record::Namespace(_) => namespace.store().void_all(),
+            Record::Key(_, fold_hash) => namespace.store().void_key(fold_hash),
+        }
+    }
+
+    /// Loads the keys of the policy's `warm.keys_query` for as long as the stream is kept.
+    pub fn warm(&self, namespace: &[u8]) -> Result<BoxStream<'static, Result<WarmProgress, Error>>, Error> {
+        warm::on_request(self.namespace(namespace)?, self.warm_up_scans.clone())
+    }
+
+    pub fn status(&self) -> Status {
+        let known = self.namespaces.load();
+        let mut namespaces: Vec<_> = known.values().map(|namespace| namespace.status()).collect();
+        namespaces.sort_by(|one, other| one.name.cmp(&other.name));
+        let busiest =
+            known.values().map(|each| each.refresher().status()).max_by_key(|each| (each.queued, each.running));
+        let breaker_open = self.l2.as_ref().is_some_and(|l2| l2.is_breaker_open());
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            replica_id: self.id.clone(),
+            uptime_ms: self.started.elapsed().as_millis() as u64,
+            l1: self.l1.status(),
+            refresh: RefreshStatus {
+                workers: self.refresh.workers as u64,
+                queue_capacity: self.refresh.queue as u64,
+                ..busiest.unwrap_or_default()
+            },
+            redis: self.invalidator.status().map(|status| RedisStatus { breaker_open, ..status }),
+            origins: self.origins.values().map(|(origin, _)| origin.status()).collect(),
+            namespaces,
+            policy_problems: self.applied.lock().problems.clone(),
+        }
+    }
+
+    /// Stops the background tasks and gives up the lease, within 2 s. Call it after draining.
+    pub async fn stop(&self) {
+        self.tasks.stop().await;
+        let farewell = async {
+            self.invalidator.leave().await;
+            futures_util::future::join_all(self.origins.values().map(|(origin, _)| origin.close())).await;
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(2), farewell).await;
+    }
+
+    fn namespace(&self, name: &[u8]) -> Result<Arc<Namespace>, Error> {
+        let namespaces = self.namespaces.load();
+        let namespace = namespaces.get(&NamespaceId::of(name));
+        namespace.filter(|found| found.policy().namespace.as_bytes() == name).cloned().ok_or(Error::UnknownNamespace)
+    }
+}
+
+fn check_count(keys: &[Bytes], limit: usize) -> Result<(), Error> {
+    match keys.len() {
+        0 => Err(Error::NoKeys),
+        count if count > limit => Err(Error::TooManyKeys { limit }),
+        _ => Ok(()),
+    }
+}
+
+/// The pod's name for people, and a random part so that no two processes ever share a lease.
+fn replica_id() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".into());
+    format!("{host}-{:012x}", fastrand::u64(..) >> 16)
+}

@@ -1,0 +1,43 @@
+//! All that the engine asks of an origin.
+
+use crate::error::Error;
+use crate::key::{Key, Spellings};
+use crate::origin::{self, Fetched};
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub type EachKey = Box<dyn FnMut(Key) -> ControlFlow<()> + Send>;
+
+/// One policy's queries. `origin::Source` says what each method does, and tests have a scripted one.
+pub trait Source: Send + Sync {
+    fn fetch(&self, keys: Vec<Key>) -> BoxStream<'static, Fetched>;
+    fn spellings(&self) -> Option<Arc<Spellings>>;
+    fn verify(&self) -> BoxFuture<'_, ()>;
+    fn count_keys<'a>(&'a self, query: &'a str, timeout: Duration) -> BoxFuture<'a, Result<u64, Error>>;
+    fn scan_keys<'a>(&'a self, query: &'a str, timeout: Duration, each: EachKey) -> BoxFuture<'a, Result<(), Error>>;
+}
+
+impl Source for origin::Source {
+    fn fetch(&self, keys: Vec<Key>) -> BoxStream<'static, Fetched> {
+        self.fetch(keys)
+    }
+
+    fn spellings(&self) -> Option<Arc<Spellings>> {
+        self.spellings()
+    }
+
+    fn verify(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.verify())
+    }
+
+    fn count_keys<'a>(&'a self, query: &'a str, timeout: Duration) -> BoxFuture<'a, Result<u64, Error>> {
+        Box::pin(self.count_keys(query, timeout))
+    }
+
+    fn scan_keys<'a>(&'a self, query: &'a str, timeout: Duration, each: EachKey) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.scan_keys(query, timeout, each))
+    }
+}

@@ -1,0 +1,162 @@
+//! Tells whether a key has been invalidated since a load of it began.
+
+use super::lease::Fence;
+use super::watch::{Watch, Watches};
+use crate::clock::Moment;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use tokio::sync::Notify;
+
+/// The invalidations of one namespace, as this replica has heard of them.
+pub struct Generations {
+    fence: Arc<Fence>,
+    watches: Arc<Watches>,
+    /// How many keys have been invalidated, and how often the whole namespace.
+    keys_voided: AtomicU32,
+    all_voided: AtomicU32,
+    all_just_voided: Notify,
+}
+
+/// What a load notes before it reads anything. Its row counts only while none of this has changed.
+#[derive(Clone)]
+pub struct Generation {
+    whole: NamespaceGeneration,
+    watch: Arc<Watch>,
+    /// `None` once the key is known to have a plain spelling, which no other key's invalidation concerns.
+    keys_voided: Option<u32>,
+}
+
+/// The part of a generation that all keys of a namespace share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NamespaceGeneration {
+    era: u32,
+    all_voided: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// No acknowledged invalidation is newer.
+    Verified,
+    /// None was newer at `good_at`, but one may have been missed since.
+    Unverified { good_at: Moment },
+    /// It has been invalidated.
+    Void,
+}
+
+impl Generation {
+    pub fn mark_plain(&mut self) {
+        self.keys_voided = None;
+    }
+
+    /// Starts to bring in the memory that `View::trust` will wait for.
+    pub fn prefetch(&self) {
+        std::hint::black_box(self.watch.is_void());
+    }
+}
+
+impl Generations {
+    pub fn new(fence: Arc<Fence>) -> Self {
+        let (watches, keys_voided, all_voided, all_just_voided) = Default::default();
+        Self { fence, watches, keys_voided, all_voided, all_just_voided }
+    }
+
+    /// The order matters. A process can pause between any two reads, and a lease that was renewed
+    /// meanwhile speaks only for what is read after it.
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        let now = Moment::now();
+        let lease_until = self.fence.lease_until();
+        let whole = NamespaceGeneration { era: self.fence.era(), all_voided: self.all_voided.load(SeqCst) };
+        View { generations: self, now, lease_until, whole }
+    }
+
+    pub fn void_key(&self, fold_hash: u64) {
+        self.watches.void(fold_hash);
+        self.keys_voided.fetch_add(1, SeqCst);
+    }
+
+    pub fn void_all(&self) {
+        self.all_voided.fetch_add(1, SeqCst);
+        self.all_just_voided.notify_waiters();
+    }
+
+    /// Returns once `whole` is no longer the namespace's generation.
+    pub async fn outdated(&self, whole: NamespaceGeneration) {
+        let (voided, next_era) = (self.all_just_voided.notified(), self.fence.next_era());
+        if self.view().whole == whole {
+            tokio::select! {
+                () = voided => {}
+                () = next_era => {}
+            }
+        }
+    }
+}
+
+/// A namespace's generations and the lease at one moment. It holds for any call that began by then.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    generations: &'a Generations,
+    lease_until: Moment,
+    pub now: Moment,
+    pub whole: NamespaceGeneration,
+}
+
+impl View<'_> {
+    pub fn is_leased(&self) -> bool {
+        self.now < self.lease_until
+    }
+
+    pub fn generation(&self, fold_hash: u64) -> Generation {
+        let Generations { watches, keys_voided, .. } = self.generations;
+        Generation { whole: self.whole, watch: watches.watch(fold_hash), keys_voided: Some(keys_voided.load(SeqCst)) }
+    }
+
+    #[inline]
+    pub fn trust(&self, noted: &Generation) -> Trust {
+        let any_key_voided = noted.keys_voided.is_some_and(|count| count != self.generations.keys_voided.load(SeqCst));
+        if noted.watch.is_void() || any_key_voided || noted.whole.all_voided != self.whole.all_voided {
+            return Trust::Void;
+        }
+        match self.whole.era.wrapping_sub(noted.whole.era) {
+            0 if self.is_leased() => Trust::Verified,
+            0 => Trust::Unverified { good_at: self.lease_until },
+            1 => Trust::Unverified { good_at: self.generations.fence.previous_era_good_at() },
+            _ => Trust::Unverified { good_at: Moment::LONG_AGO },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fence::LEASE;
+
+    #[test]
+    fn an_invalidation_voids_its_key_and_unusual_spellings_and_no_other() {
+        let generations = Generations::new(Arc::new(Fence::alone()));
+        let [mut voided, mut other, unusual] = [7, 8, 9].map(|fold_hash| generations.view().generation(fold_hash));
+        voided.mark_plain();
+        other.mark_plain();
+        let trusts = || [&voided, &other, &unusual].map(|noted| generations.view().trust(noted));
+        assert_eq!(trusts(), [Trust::Verified; 3]);
+        generations.void_key(7);
+        assert_eq!(trusts(), [Trust::Void, Trust::Verified, Trust::Void]);
+        generations.void_all();
+        assert_eq!(trusts(), [Trust::Void; 3]);
+    }
+
+    #[test]
+    fn only_a_running_lease_in_the_same_era_verifies() {
+        let fence = Arc::new(Fence::unleased());
+        let generations = Generations::new(fence.clone());
+        let noted = generations.view().generation(7);
+        fence.renew(Moment::now() - LEASE);
+        let lapsed = Trust::Unverified { good_at: fence.lease_until() };
+        assert_eq!(generations.view().trust(&noted), lapsed);
+
+        fence.begin_era();
+        fence.renew(Moment::NEVER);
+        assert_eq!(generations.view().trust(&noted), lapsed);
+        assert_eq!(generations.view().trust(&generations.view().generation(7)), Trust::Verified);
+    }
+}
