@@ -1,6 +1,12 @@
 //! The in-process cache, on moka.
+//!
+//! moka holds the entries, weighs them, and evicts the least recently used. `front` makes hits cheap, and `probation`
+//! keeps a scan from pushing out the rows in use.
 
 mod front;
+mod probation;
+#[cfg(test)]
+mod tests;
 
 use crate::clock::{AtomicMoment, Moment};
 use crate::entry::{Entry, Value};
@@ -8,21 +14,24 @@ use crate::fence::Generation;
 use crate::key::Key;
 use crate::status;
 use front::Front;
+use moka::policy::EvictionPolicy;
+use parking_lot::Mutex;
+use probation::Probation;
 use std::hint::black_box;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// What an entry costs beside its key and JSON: the `Resident`, moka's nodes and the allocator's rounding.
-const OVERHEAD_BYTES: usize = 448;
+/// What an entry costs beside its key and JSON: the `Resident`, moka's nodes, probation's notes and the allocator's rounding.
+const OVERHEAD_BYTES: u64 = 560;
 
 /// moka weighs lazily, a few hundred writes late, which is too late for entries of this size.
-const WEIGH_AT_ONCE_BYTES: usize = 32 << 10;
+const WEIGH_AT_ONCE_BYTES: u64 = 32 << 10;
 
-/// So that moka's order of last use stays about right.
+/// The front hides reads from moka. To keep moka's order of last use about right, it is told of an entry's next read
+/// whenever this time has passed, or the capacity divided by `REPORTS_PER_TURNOVER` has been inserted.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
-
-type Cache = moka::sync::Cache<u64, Arc<Resident>, foldhash::fast::RandomState>;
+const REPORTS_PER_TURNOVER: u64 = 8;
 
 /// One policy's share of L1. A changed policy gets a new one, and the old entries age out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +51,10 @@ pub struct Resident {
     pub entry: Entry,
     pub generation: Generation,
     key: Key,
-    reads: AtomicU32,
-    reported_at: AtomicMoment,
+    was_read: AtomicBool,
+    /// When moka must next be told of a read: at this time, or once `Area::inserted_bytes` reaches the count below.
+    report_at: AtomicMoment,
+    report_at_bytes: AtomicU64,
 }
 
 impl Resident {
@@ -54,56 +65,69 @@ impl Resident {
         }
     }
 
-    fn weight(&self) -> usize {
-        OVERHEAD_BYTES + self.key.as_str().len() + self.entry.value.size()
-    }
-
-    /// moka has to see enough of the reads to know what to keep. A lost count does no harm.
-    #[inline]
-    fn count_read(&self, now: Moment, crowded: bool) -> Reader {
-        let reads = self.reads.load(Relaxed).wrapping_add(1);
-        self.reads.store(reads, Relaxed);
-        let telling = crowded && (reads <= 8 || reads.is_multiple_of(128));
-        if !telling && now < self.reported_at.get() + REPORT_EVERY {
-            return Reader::Front;
-        }
-        self.reported_at.set(now);
-        Reader::Moka
+    fn weight(&self) -> u64 {
+        OVERHEAD_BYTES + (self.key.as_str().len() + self.entry.value.size()) as u64
     }
 }
 
-#[derive(PartialEq)]
-enum Reader {
-    Front,
-    Moka,
+/// A part of L1 with a capacity of its own.
+struct Area {
+    cache: moka::sync::Cache<u64, Arc<Resident>, foldhash::fast::RandomState>,
+    capacity: u64,
+    /// Since the start. It tells how far an entry has moved towards eviction.
+    inserted_bytes: AtomicU64,
+}
+
+impl Area {
+    fn new(capacity: u64) -> Self {
+        let cache = moka::sync::Cache::builder()
+            .max_capacity(capacity)
+            .weigher(|_, resident: &Arc<Resident>| u32::try_from(resident.weight()).unwrap_or(u32::MAX))
+            .eviction_policy(EvictionPolicy::lru())
+            .build_with_hasher(Default::default());
+        Self { cache, capacity, inserted_bytes: AtomicU64::new(0) }
+    }
+
+    /// Reads from moka, which thereby learns of the use.
+    fn get(&self, slot: u64, now: Moment) -> Option<Arc<Resident>> {
+        let resident = self.cache.get(&slot)?;
+        resident.report_at.set(now + REPORT_EVERY);
+        resident.report_at_bytes.store(self.next_report_at_bytes(), Relaxed);
+        Some(resident)
+    }
+
+    fn next_report_at_bytes(&self) -> u64 {
+        self.inserted_bytes.load(Relaxed) + self.capacity / REPORTS_PER_TURNOVER
+    }
+
+    #[inline]
+    fn is_report_due(&self, resident: &Resident, now: Moment) -> bool {
+        now >= resident.report_at.get() || self.inserted_bytes.load(Relaxed) >= resident.report_at_bytes.load(Relaxed)
+    }
+
+    /// Errs towards yes, since moka's size lags and rows differ in weight.
+    fn is_too_full_for(&self, weight: u64) -> bool {
+        self.cache.weighted_size() + weight.max(self.capacity / 64) > self.capacity
+    }
 }
 
 pub struct L1 {
-    rows: Cache,
+    rows: Area,
     /// Apart from `rows`, so that a flood of absent keys can push out only other absent keys.
-    absent: Cache,
+    absent: Area,
     front: Front<Resident>,
-    /// moka counts reads only once it is half full, since until then it evicts nothing.
-    crowded: AtomicBool,
-    capacity: u64,
+    probation: Mutex<Probation>,
 }
 
 impl L1 {
     pub fn new(capacity: u64) -> Self {
-        let cache = |bytes| {
-            moka::sync::Cache::builder()
-                .max_capacity(bytes)
-                .weigher(|_, resident: &Arc<Resident>| u32::try_from(resident.weight()).unwrap_or(u32::MAX))
-        };
         let for_absent = capacity / 16;
+        let for_rows = capacity - for_absent;
         Self {
-            rows: cache(capacity - for_absent).build_with_hasher(Default::default()),
-            absent: cache(for_absent)
-                .eviction_policy(moka::policy::EvictionPolicy::lru())
-                .build_with_hasher(Default::default()),
+            rows: Area::new(for_rows),
+            absent: Area::new(for_absent),
             front: Front::new(capacity),
-            crowded: AtomicBool::new(false),
-            capacity,
+            probation: Mutex::new(Probation::new(for_rows)),
         }
     }
 
@@ -118,99 +142,64 @@ impl L1 {
         let slot = partition.slot(key);
         let mut bucket = self.front.lock(slot);
         let resident = match bucket.get(slot) {
-            Some(resident) if resident.count_read(now, self.crowded.load(Relaxed)) == Reader::Front => resident,
+            Some(resident) if !self.area_of(&resident.entry).is_report_due(&resident, now) => resident,
             _ => {
-                let found = self.rows.get(&slot).or_else(|| self.absent.get(&slot));
+                let found = self.rows.get(slot, now).or_else(|| self.absent.get(slot, now));
                 bucket.set(slot, found.as_ref());
                 found?
             }
         };
+        resident.was_read.store(true, Relaxed);
         (resident.key == *key).then_some(resident)
     }
 
     pub fn insert(&self, partition: Partition, key: Key, entry: Entry, generation: Generation, now: Moment) {
         let slot = partition.slot(&key);
         let (home, other) = if entry.has_rows() { (&self.rows, &self.absent) } else { (&self.absent, &self.rows) };
-        let reported_at = AtomicMoment::new(now);
-        let resident = Resident { entry, generation, key, reads: AtomicU32::new(0), reported_at };
+        let is_new_row = entry.has_rows() && !home.cache.contains_key(&slot);
+        let resident = Arc::new(Resident {
+            entry,
+            generation,
+            key,
+            was_read: AtomicBool::new(false),
+            report_at: AtomicMoment::new(now + REPORT_EVERY),
+            report_at_bytes: AtomicU64::new(home.next_report_at_bytes()),
+        });
         let weight = resident.weight();
-        let resident = Arc::new(resident);
-        home.insert(slot, resident.clone());
-        if other.contains_key(&slot) {
-            other.invalidate(&slot);
+        let mut to_drop = Vec::new();
+        if is_new_row {
+            to_drop = self.probation.lock().add(slot, &resident, home.is_too_full_for(weight));
+        }
+        // Before the insert, or moka would make room by evicting a row that is in use.
+        for slot in &to_drop {
+            self.rows.cache.invalidate(slot);
+        }
+        if !to_drop.contains(&slot) {
+            home.cache.insert(slot, resident.clone());
+            home.inserted_bytes.fetch_add(weight, Relaxed);
+        }
+        if other.cache.contains_key(&slot) {
+            other.cache.invalidate(&slot);
         }
         // After the insert: a reader holds this lock from its moka read until it has filled the front.
         self.front.lock(slot).set(slot, Some(&resident));
-        self.crowded.store(self.rows.weighted_size() >= self.capacity / 3, Relaxed);
         if weight >= WEIGH_AT_ONCE_BYTES {
-            home.run_pending_tasks();
+            home.cache.run_pending_tasks();
         }
     }
 
     pub fn status(&self) -> status::L1Status {
-        let caches = [&self.rows, &self.absent];
+        let caches = [&self.rows.cache, &self.absent.cache];
         caches.iter().for_each(|cache| cache.run_pending_tasks());
         status::L1Status {
             entries: caches.iter().map(|cache| cache.entry_count()).sum(),
             bytes: caches.iter().map(|cache| cache.weighted_size()).sum(),
-            capacity_bytes: self.capacity,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fence::Fence;
-    use crate::key::{KeyRules, KeyType, KeyValue, NamespaceId};
-
-    const PARTITION: Partition = Partition(1);
-
-    fn key(id: i128) -> Key {
-        KeyRules::single(KeyType::Int).join(&[KeyValue::Int(id)])
-    }
-
-    fn filler(l1: &L1) -> impl Fn(i128, Value) {
-        let generation = Fence::alone().view(NamespaceId(0)).generation(0);
-        move |id, value| {
-            let entry = Entry { value, read_at: Moment::now(), draw: 0 };
-            l1.insert(PARTITION, key(id), entry, generation, Moment::now());
+            capacity_bytes: self.rows.capacity + self.absent.capacity,
         }
     }
 
-    fn read(l1: &L1, id: i128) -> Option<Value> {
-        l1.get(PARTITION, &key(id), Moment::now()).map(|resident| resident.entry.value.clone())
-    }
-
-    #[test]
-    fn the_last_insert_wins_however_hot_the_key() {
-        let l1 = L1::new(1 << 20);
-        let insert = filler(&l1);
-        for value in [Value::Rows("1".into()), Value::Rows("2".into()), Value::Absent, Value::Rows("3".into())] {
-            insert(7, value.clone());
-            (0..50).for_each(|_| assert_eq!(read(&l1, 7), Some(value.clone())));
-        }
-        assert!(l1.get(Partition(2), &key(7), Moment::now()).is_none());
-    }
-
-    #[test]
-    fn absent_keys_push_out_no_row() {
-        let l1 = L1::new(1 << 20);
-        let insert = filler(&l1);
-        (0..1_000).for_each(|id| insert(id, Value::Rows("{}".into())));
-        for id in 1_000..10_000 {
-            (0..3).for_each(|_| drop(read(&l1, id)));
-            insert(id, Value::Absent);
-        }
-        assert!(l1.status().bytes <= 1 << 20);
-        assert!((0..1_000).all(|id| read(&l1, id).is_some()));
-    }
-
-    #[test]
-    fn the_capacity_is_in_bytes() {
-        let l1 = L1::new(1 << 20);
-        let insert = filler(&l1);
-        (0..100).for_each(|id| insert(id, Value::Rows(vec![b'1'; 100_000].into())));
-        assert_eq!(l1.status().entries, 9);
+    #[inline]
+    fn area_of(&self, entry: &Entry) -> &Area {
+        if entry.has_rows() { &self.rows } else { &self.absent }
     }
 }
