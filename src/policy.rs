@@ -36,7 +36,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The policy of a file that sets only the required fields.
+    /// The policy of a file that sets only the required fields. The config's defaults are read from here.
     pub fn new(namespace: &str, origin: &str, query: &str, key: KeyRules) -> Self {
         Self {
             namespace: namespace.into(),

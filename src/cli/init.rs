@@ -66,8 +66,8 @@ async fn tried_policy(origin: &Arc<Origin>, written: &str, driver: Driver) -> Re
     let (sender, keys) = mpsc::channel();
     let keep = move |key| sender.send(key).map_or(ControlFlow::Break(()), ControlFlow::Continue);
     source.scan_keys(&table.some_keys, TIMEOUT, keep).await.map_err(|error| error.to_string())?;
-    let fetched: Vec<_> = source.fetch(keys.try_iter().collect()).collect().await;
-    let values = fetched.into_iter().flat_map(|fetched| fetched.results).map(|(_, result)| result);
+    let fetched: Vec<_> = source.fetch(keys.try_iter().collect()).map(|fetched| fetched.results).collect().await;
+    let values = fetched.into_iter().flatten().map(|(_, result)| result);
     let values: Vec<_> = values.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
     if values.contains(&Value::Absent) || (values.is_empty() && !table.is_empty) {
         return Err(format!(

@@ -4,10 +4,13 @@ use super::checked::Checked;
 use super::environment::Variables;
 use super::policy::OriginDrivers;
 use super::problems::{Place, Problems};
-use super::{
-    BreakerConfig, ClientConfig, Config, ConnectionsConfig, Driver, OriginConfig, RedisConfig, RedisTls, RefreshConfig,
-    Secret, ShutdownConfig, TlsConfig, Topology, fields, is_name, urls, yaml,
+use super::scalar::is_name;
+use super::settings::{
+    BreakerConfig, ClientConfig, Config, ConnectionsConfig, OriginConfig, RedisConfig, RedisTls, RefreshConfig, Secret,
+    ShutdownConfig, TlsConfig, Topology,
 };
+use super::{fields, urls, yaml};
+use crate::sql::Driver;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};

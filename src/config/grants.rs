@@ -1,7 +1,8 @@
 //! Grants that name no namespace. Only `check` reports them: a running gateway may be given the policy later.
 
 use super::folder::Folder;
-use super::{Config, suggest};
+use super::problems::suggest;
+use super::settings::Config;
 
 /// One problem for each such grant. A policy that has problems of its own still counts as a namespace.
 pub fn unknown_grants(config: &Config) -> Vec<String> {

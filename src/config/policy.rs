@@ -1,12 +1,12 @@
 //! A policy file to a `Policy`.
 
 use super::checked::Checked;
+use super::fields;
 use super::problems::{Place, Problems, suggest};
 use super::scalar::is_identifier;
-use super::{Driver, fields};
 use crate::key::{KeyPart, KeyRules, KeyType, Pattern};
 use crate::policy::{BloomPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
-use crate::sql::check_parameters;
+use crate::sql::{Driver, TOO_MANY_OPERATORS, check_parameters};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct Unlinked {
 }
 
 pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &mut Problems) -> Option<Unlinked> {
-    let root = Checked::parse(bytes, fields::POLICY, None, problems)?;
+    let root = Checked::parse(bytes, &fields::POLICY, None, problems)?;
     let origin = origin_name(root.at("origin"), origins, problems).unwrap_or_default();
     let key = key_rules(root.at("key"), problems);
     if root.at("bloom").given && key.as_ref().is_some_and(|key| key.parts.is_empty()) {
@@ -63,8 +63,10 @@ fn check_sql(root: &Checked, driver: Driver, key: Option<&KeyRules>, problems: &
         problems.add(&root.at("query").place, message + hint);
     }
     for field in ["bloom", "warm"].map(|section| root.at(section).at("keys_query")) {
-        if check(field, &KeyRules::default()).is_some() {
-            problems.add(&field.place, "must be one whole SQL statement, without parameters");
+        match check(field, &KeyRules::default()) {
+            Some(message) if message == TOO_MANY_OPERATORS => problems.add(&field.place, message),
+            Some(_) => problems.add(&field.place, "must be one whole SQL statement, without parameters"),
+            None => {}
         }
     }
 }
@@ -177,10 +179,6 @@ fn compile(written: &str) -> Result<Pattern, String> {
     // A YAML block ends in a line break, which would make every key absent.
     match written.trim_end_matches('\n') {
         "" => Err("is empty, so no key would match".into()),
-        pattern => Pattern::new(pattern).map_err(|error| {
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("not a valid regular expression: {cause}")
-        }),
+        pattern => Pattern::new(pattern),
     }
 }

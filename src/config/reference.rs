@@ -16,7 +16,7 @@ impl FileKind {
     fn fields(self) -> &'static [Field] {
         match self {
             Self::Config => fields::GATEWAY,
-            Self::Policy => fields::POLICY,
+            Self::Policy => &fields::POLICY,
         }
     }
 

@@ -3,7 +3,7 @@ mod mistakes;
 mod reloading;
 mod spellings;
 
-use super::{Inspection, inspect_with};
+use super::inspect::{Inspection, inspect_with};
 use crate::policy::Policy;
 use std::fs;
 use std::path::Path;

@@ -1,6 +1,7 @@
 //! The URLs of origins and Redis. No message repeats any part of one.
 
-use super::{Driver, Secret};
+use super::settings::Secret;
+use crate::sql::Driver;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use std::path::Path;
 use url::Url;

@@ -1,7 +1,7 @@
 //! Live policies. The folder is polled, since file events miss network mounts and swapped links.
 
-use super::Config;
 use super::folder::Folder;
+use super::settings::Config;
 use crate::policy::Policy;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;

@@ -1,6 +1,7 @@
 //! YAML as a tree that keeps line numbers and each scalar's text, so that the field decides what `010` or `no` means.
 
 use super::problems::{Place, Problems};
+use super::scalar::is_name;
 use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -171,7 +172,7 @@ impl<'a> Builder<'a> {
             } else if names.insert(name.clone()) {
                 entries.push(Entry { name, line, value });
             } else {
-                let field = if super::is_name(&name) { name } else { String::new() };
+                let field = if is_name(&name) { name } else { String::new() };
                 self.problems.add(&Place { line, field }, "this field is given twice");
             }
         }

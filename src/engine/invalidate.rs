@@ -77,13 +77,13 @@ impl Engine {
         check_count(keys, MAX_INVALIDATE_KEYS)?;
         let namespace = self.namespace(namespace)?;
         // A key that this policy rules out is sent too: another replica's policy may admit it.
-        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy.key.parse(sent) {
-            Ok(parsed) => Ok(parsed.into_key()),
+        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy.key.parse_with_fold(sent) {
+            Ok((parsed, folded)) => Ok((parsed.into_key(), folded)),
             Err(error) => Err(error.at(index)),
         };
-        let keys = keys.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let (keys, folds): (Vec<_>, Vec<_>) = keys.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
         let are_plain = self.are_plain(&namespace, &keys);
-        self.request(&namespace, are_plain.then(|| keys.iter().map(Key::folded).collect())).await
+        self.request(&namespace, are_plain.then(|| folds.into_iter().collect())).await
     }
 
     /// Whether the keys' folds reach every spelling that equals them, here and wherever `scope: key` sends them.

@@ -6,6 +6,7 @@
 
 use compact_str::{CompactString, ToCompactString};
 use serde_json::value::RawValue;
+use std::sync::OnceLock;
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -63,22 +64,59 @@ pub(super) fn is_integer(text: &str) -> bool {
 
 /// Such a text is folded as JSON only if it is valid as it stands, which `[true]` is and `[TRUE]` is not.
 pub(super) fn is_like_an_array(text: &str) -> bool {
-    fold_part(text).starts_with('[')
+    let mut start = CompactString::default();
+    for letter in text.chars() {
+        push_letter(&mut start, letter);
+        if !start.is_empty() {
+            break;
+        }
+    }
+    start.starts_with('[')
 }
 
 fn fold_part(text: &str) -> CompactString {
     let mut folded = CompactString::default();
-    if text.is_ascii() {
-        text.chars().for_each(|letter| push_folded(&mut folded, letter.to_ascii_lowercase()));
-    } else {
-        // `utf8mb4_general_ci` gives all characters beyond the basic plane one weight.
-        let letters = text.nfkd().map(|letter| if letter > '\u{ffff}' { '\u{fffd}' } else { letter });
-        let letters = letters.filter(|letter| !is_combining_mark(*letter));
-        let letters = letters.flat_map(char::to_lowercase).flat_map(char::to_uppercase).flat_map(char::to_lowercase);
-        letters.for_each(|letter| push_folded(&mut folded, letter));
-    }
+    text.chars().for_each(|letter| push_letter(&mut folded, letter));
     folded.truncate(folded.trim_end_matches(' ').len());
     folded.parse::<i128>().map_or(folded, |int| int.to_compact_string())
+}
+
+/// Letters can be folded one by one: all that normalization reorders are marks, which the fold drops or makes alike.
+#[inline]
+fn push_letter(folded: &mut CompactString, letter: char) {
+    if letter.is_ascii() {
+        return push_folded(folded, letter.to_ascii_lowercase());
+    }
+    match remembered(letter) {
+        Some(known) if folded.ends_with('s') => folded.push_str(known.strip_prefix('s').unwrap_or(known)),
+        Some(known) => folded.push_str(known),
+        None => push_decomposed(folded, [letter].into_iter()),
+    }
+}
+
+/// The fold of a letter of the basic plane. Each block of 256 is worked out when first met; all take 1.5 MiB.
+fn remembered(letter: char) -> Option<&'static str> {
+    const BLOCK: usize = 256;
+    static BLOCKS: [OnceLock<Vec<CompactString>>; BLOCK] = [const { OnceLock::new() }; BLOCK];
+    let (block, place) = (letter as usize / BLOCK, letter as usize % BLOCK);
+    let fold_of = |place| {
+        let mut folded = CompactString::default();
+        push_decomposed(&mut folded, char::from_u32((block * BLOCK + place) as u32).into_iter());
+        folded
+    };
+    Some(&BLOCKS.get(block)?.get_or_init(|| (0..BLOCK).map(fold_of).collect())[place])
+}
+
+fn push_decomposed(folded: &mut CompactString, letters: impl Iterator<Item = char>) {
+    for letter in letters.nfkd() {
+        if letter > '\u{ffff}' {
+            // `utf8mb4_general_ci` gives all characters beyond the basic plane one weight.
+            folded.push('\u{fffd}');
+        } else if !is_combining_mark(letter) {
+            let caseless = letter.to_lowercase().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+            caseless.for_each(|letter| push_folded(folded, letter));
+        }
+    }
 }
 
 /// Adds the equalities of MySQL's language-neutral collations that Unicode's decomposition lacks.
@@ -130,4 +168,24 @@ fn base_letter(letter: char) -> Option<char> {
     ];
     let mut pairs = VARIANTS.iter().flat_map(|(variants, bases)| variants.chars().zip(bases.chars()));
     pairs.find_map(|(variant, base)| (variant == letter).then_some(base))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folding_letter_by_letter_equals_folding_the_whole_text() {
+        let assert_same = |text: &str| {
+            let (mut by_letter, mut whole) = (CompactString::default(), CompactString::default());
+            text.chars().for_each(|letter| push_letter(&mut by_letter, letter));
+            push_decomposed(&mut whole, text.chars());
+            assert_eq!(by_letter, whole, "{text:?}");
+            assert_eq!(is_like_an_array(text), whole.starts_with('['), "{text:?}");
+        };
+        // Between marks of both planes, which normalization sorts, and after an `s`, which is never doubled.
+        for letter in '\0'..='\u{2ffff}' {
+            assert_same(&format!("{letter}s{letter}\u{1d16d}{letter}\u{1d165}\u{301}"));
+        }
+    }
 }

@@ -5,7 +5,8 @@
 //! spelling is unusual: its answer is dropped by every invalidation in its namespace, and its invalidation drops them all.
 
 use super::fold::is_like_an_array;
-use super::{Key, KeyRules, KeyType, KeyValue};
+use super::part::{KeyType, KeyValue};
+use super::rules::{Key, KeyRules};
 use regex::Regex;
 use std::sync::LazyLock;
 

@@ -1,4 +1,5 @@
 use super::*;
+use crate::error::Error;
 
 fn spelling(rules: &KeyRules, sent: &str) -> Result<String, Error> {
     rules.parse(sent.as_bytes()).map(|parsed| parsed.into_key().as_str().to_owned())
@@ -6,6 +7,10 @@ fn spelling(rules: &KeyRules, sent: &str) -> Result<String, Error> {
 
 fn admitted(rules: &KeyRules, sent: &str) -> bool {
     matches!(rules.parse(sent.as_bytes()).unwrap(), Parsed::Admitted(_))
+}
+
+fn spelling_key(text: &str) -> Key {
+    KeyRules::single(KeyType::String).parse(text.as_bytes()).unwrap().into_key()
 }
 
 fn tenant_and_sku() -> KeyRules {
@@ -83,7 +88,7 @@ fn the_fold_is_pinned() {
     ] {
         for spelling in spellings {
             assert_eq!(Folded::of(spelling).as_str(), folded, "{spelling}");
-            assert_eq!(Key::new((*spelling).into()).fold_hash(), fold::hash(folded), "{spelling}");
+            assert_eq!(spelling_key(spelling).fold_hash(), fold::hash(folded), "{spelling}");
         }
     }
     assert_eq!(Folded::of("").hash(), 0x2d06_8005_38d3_94c2);
@@ -96,4 +101,22 @@ fn a_key_is_shown_only_when_visible() {
     assert!(!rules.display(&key).contains("ann"));
     rules.visible = true;
     assert_eq!(rules.display(&key), "ann@example.com");
+}
+
+#[test]
+fn a_key_whose_fold_is_far_longer_is_refused() {
+    let rules = KeyRules::single(KeyType::String);
+    assert!(matches!(spelling(&rules, &"\u{fdfa}".repeat(341)), Err(Error::InvalidKey(why)) if why.contains("3 KiB")));
+    for sent in ["\u{fdfa}".repeat(90), "한".repeat(341) + "a"] {
+        let (parsed, folded) = rules.parse_with_fold(sent.as_bytes()).unwrap();
+        assert_eq!((parsed.key(), folded), (&spelling_key(&sent), Folded::of(&sent)));
+    }
+}
+
+#[test]
+fn a_costly_pattern_is_refused_before_it_is_parsed() {
+    assert!(Pattern::new(&r"\w".repeat(60_000)).unwrap_err().contains("32 KiB"));
+    assert!(Pattern::new(&r"\pL".repeat(1001)).unwrap_err().contains("1,000"));
+    let listed: Vec<_> = (0..3000).map(|number| format!("sku-{number}")).collect();
+    assert!(Pattern::new(&listed.join("|")).unwrap().matches("sku-2999"));
 }

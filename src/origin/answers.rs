@@ -3,6 +3,8 @@
 use super::cell::{Cell, serialize};
 use super::driver::{Outcome, Sink};
 use super::failure::Failure;
+use super::room::Reservation;
+use super::sizing::Sizes;
 use crate::entry::Value;
 use crate::error::Error;
 use crate::key::{KeyValue, KeyValues};
@@ -12,8 +14,8 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use std::ops::ControlFlow::{Break, Continue};
 
-/// A batch that outgrows this is given up and split.
-pub const MOST_BATCH_BYTES: usize = 16 << 20;
+/// How far a batch may outgrow its reservation, besides one row, before it is given up and split.
+const SLACK: usize = 64 << 10;
 /// Reading this much of rows that no answer needs costs about as much as a new connection.
 const MOST_WASTE: usize = 256 << 10;
 const WASTE_PER_ROW: usize = 256;
@@ -35,14 +37,22 @@ pub struct Answers<'a> {
     /// For each column, what goes before its value: `{"id":` or `,"name":`.
     prefixes: Vec<Vec<u8>>,
     /// In the order of the keys.
-    pub answers: Vec<Answer>,
-    pub bytes: usize,
-    pub largest_row: usize,
+    answers: Vec<Answer>,
+    bytes: usize,
+    largest_row: usize,
+    /// The most JSON that one row has added.
+    largest_json: usize,
+    reservation: &'a mut Reservation,
     waste: usize,
 }
 
 impl<'a> Answers<'a> {
-    pub fn new(policy: &'a Policy, label: Option<Label>, keys: &[&KeyValues]) -> Self {
+    pub fn new(
+        policy: &'a Policy,
+        label: Option<Label>,
+        keys: &[&KeyValues],
+        reservation: &'a mut Reservation,
+    ) -> Self {
         let by_value = keys.iter().enumerate().filter_map(|(position, key)| match (label, &key[..]) {
             (Some(Label::Value), [KeyValue::Int(int)]) => Some((*int, position)),
             _ => None,
@@ -56,8 +66,29 @@ impl<'a> Answers<'a> {
             answers,
             bytes: 0,
             largest_row: 0,
+            largest_json: 0,
+            reservation,
             waste: 0,
         }
+    }
+
+    /// How many keys have rows.
+    pub fn found(&self) -> usize {
+        self.answers.iter().filter(|answer| !matches!(answer, Answer::NoRow)).count()
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        Sizes { value: self.bytes.div_ceil(self.found().max(1)), largest_row: self.largest_row }
+    }
+
+    pub fn into_answers(self) -> Vec<Answer> {
+        self.answers
+    }
+
+    /// A single key's rows are bounded by `max_value_size` alone, since they cannot be split.
+    fn is_overfull(&mut self) -> bool {
+        let counted = self.bytes.saturating_sub(self.largest_json + SLACK);
+        self.label.is_some() && !self.reservation.try_grow(counted)
     }
 
     fn position(&self, cells: &[Cell]) -> Option<usize> {
@@ -87,6 +118,7 @@ impl<'a> Answers<'a> {
         }
         json.push(b'}');
         self.bytes += json.len() - start;
+        self.largest_json = self.largest_json.max(json.len() - start);
         if json.len() > room { Answer::Oversized } else { Answer::Json(json) }
     }
 }
@@ -121,12 +153,15 @@ impl Sink for Answers<'_> {
             (Answer::Json(json), ResultShape::Many) => self.append(json, b",", cells, least_size),
             (settled, ResultShape::Many) => settled,
         };
-        let overfull = self.label.is_some() && self.bytes > MOST_BATCH_BYTES;
-        Ok(if overfull || self.waste > MOST_WASTE { Break(()) } else { Continue(()) })
+        Ok(if self.is_overfull() || self.waste > MOST_WASTE { Break(()) } else { Continue(()) })
     }
 }
 
 impl Answer {
+    pub fn bytes(&self) -> usize {
+        if let Self::Json(json) = self { json.len() } else { 0 }
+    }
+
     /// Whether it stands even if the rest of the rows go unread.
     pub fn is_final(&self) -> bool {
         matches!(self, Self::Oversized | Self::SeveralRows)

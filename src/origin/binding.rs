@@ -3,7 +3,7 @@
 use super::driver::{Argument, Class, Type};
 use super::equality::{equality, unseen};
 use super::failure::{Failure, unless_rejected};
-use super::pool::Session;
+use super::pool::TimedConnection;
 use crate::config::Driver;
 use crate::key::{Equality, KeyPart, KeyType, KeyValue, Spellings};
 use crate::sql::{Probe, Query};
@@ -24,7 +24,7 @@ pub struct KeyUse {
 
 impl KeyUse {
     pub async fn learn(
-        session: &mut Session<'_>,
+        connection: &mut TimedConnection<'_>,
         driver: Driver,
         query: &Query,
         parts: &[KeyPart],
@@ -33,27 +33,27 @@ impl KeyUse {
         let mut found = Self { columns, types, spellings: Spellings::default(), probes: Vec::new(), is_guess: false };
         let mut is_seen = vec![false; parts.len()];
         for probe in query.probes() {
-            let described = unless_rejected(session.describe(&probe.select).await)?;
+            let described = unless_rejected(connection.describe(&probe.select).await)?;
             let Some(column) = described.and_then(|described| described.columns.into_iter().next()) else { continue };
             let part = &parts[probe.part];
-            let compares = equality(session, driver, part.kind, &column.kind, Some(&probe.nothing())).await;
+            let compares = equality(connection, driver, part.kind, &column.kind, Some(&probe.nothing())).await;
             found.spellings.add(probe.part, unless_rejected(compares)?.unwrap_or(Equality::Unknown));
             is_seen[probe.part] = true;
             if let Some(name) = &probe.column {
                 check_type(part, &format!("column `{name}`"), &column.kind)?;
                 found.columns[probe.part] = Some(column.kind.class);
-                found.types[probe.part] = Some(found.stored_type(session, driver, part, &probe, column.kind).await?);
+                found.types[probe.part] = Some(found.stored_type(connection, driver, part, &probe, column.kind).await?);
                 found.probes.push(probe);
             }
         }
         if driver == Driver::Postgres && !parts.is_empty() {
-            found.infer_types(session, query, parts).await?;
+            found.infer_types(connection, query, parts).await?;
         }
         for (position, part) in parts.iter().enumerate() {
             // Text is compared by the collation that a probe has found, but a cast to another type comes before that.
             match &found.types[position] {
                 Some(kind) if found.columns[position].is_none() && kind.class != Class::Text => {
-                    found.spellings.add(position, equality(session, driver, part.kind, kind, None).await?);
+                    found.spellings.add(position, equality(connection, driver, part.kind, kind, None).await?);
                 }
                 _ if part.kind == KeyType::String && !is_seen[position] => {
                     found.spellings.add(position, unseen(driver))
@@ -67,7 +67,7 @@ impl KeyUse {
     /// The column's type, or where that leaves the form of its values open, the form that one of them has.
     async fn stored_type(
         &mut self,
-        session: &mut Session<'_>,
+        connection: &mut TimedConnection<'_>,
         driver: Driver,
         part: &KeyPart,
         probe: &Probe,
@@ -80,7 +80,7 @@ impl KeyUse {
         }
         let storage = if holds_anything { "typeof(compared)" } else { "'blob'" };
         let values = format!("({}) AS probed WHERE compared IS NOT NULL", probe.select);
-        let sample = session.ask(&format!("SELECT {storage}, length(compared) FROM {values} LIMIT 1")).await?;
+        let sample = connection.ask(&format!("SELECT {storage}, length(compared) FROM {values} LIMIT 1")).await?;
         let class = match sample.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["blob", "36"] if part.kind == KeyType::Uuid => Class::TextInBinary,
             ["blob", _] => Class::Binary,
@@ -96,12 +96,12 @@ impl KeyUse {
     /// Takes the types that PostgreSQL infers for the parameters, which also covers keys that meet no plain column.
     async fn infer_types(
         &mut self,
-        session: &mut Session<'_>,
+        connection: &mut TimedConnection<'_>,
         query: &Query,
         parts: &[KeyPart],
     ) -> Result<(), Failure> {
         let untyped = query.single(&[]);
-        let inferred = unless_rejected(session.describe(&untyped.text).await)?.map(|described| described.parameters);
+        let inferred = unless_rejected(connection.describe(&untyped.text).await)?.map(|described| described.parameters);
         let mut inferred = inferred.unwrap_or_default().into_iter();
         for &(_, part) in &untyped.arguments {
             // Text is also its guess for a parameter that it knows nothing about.

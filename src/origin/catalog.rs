@@ -4,12 +4,12 @@ use super::cell::Cell;
 use super::driver::{Argument, Class, Column, Outcome, Reading, Sink};
 use super::equality::equality;
 use super::failure::Failure;
-use super::pool::Session;
-use super::{Origin, off_thread};
+use super::pool::{ConnectionPool, TimedConnection};
 use crate::config::{Driver, suggest};
 use crate::key::{Equality, KeyType};
 use crate::sql::quote;
 use std::ops::ControlFlow::Continue;
+use std::sync::Arc;
 
 const SAMPLED_ROWS: usize = 20;
 
@@ -25,20 +25,13 @@ pub struct Table {
     pub is_empty: bool,
 }
 
-impl Origin {
-    /// `written` may have a schema before a dot, and any letter case that leaves no doubt. The error is for a person.
-    pub async fn table(&self, written: &str) -> Result<Table, String> {
-        let (pool, written) = (self.pool.clone(), written.to_owned());
-        let found = off_thread(async move {
-            let mut slot = pool.slot().await;
-            Catalog { session: slot.connection().await?, driver: pool.config.driver }.table(&written).await
-        });
-        found.await.map_err(|failure| failure.in_full())
-    }
+pub async fn table(pool: &Arc<ConnectionPool>, written: &str) -> Result<Table, Failure> {
+    let mut slot = pool.slot().await;
+    Catalog { connection: slot.connection().await?, driver: pool.config().driver }.table(written).await
 }
 
 struct Catalog<'a> {
-    session: Session<'a>,
+    connection: TimedConnection<'a>,
     driver: Driver,
 }
 
@@ -49,7 +42,7 @@ impl Catalog<'_> {
         let name = choose(name, &self.tables(schema).await?)?;
         let prefix = if schema.is_empty() { String::new() } else { quote(schema, driver) + "." };
         let from = prefix + &quote(&name, driver);
-        let columns = self.session.describe(&format!("SELECT * FROM {from}")).await?.columns;
+        let columns = self.connection.describe(&format!("SELECT * FROM {from}")).await?.columns;
 
         let mut key = Vec::new();
         for key_column in self.primary_key(schema, &name, &from).await? {
@@ -70,7 +63,7 @@ impl Catalog<'_> {
         let select = format!("SELECT {} FROM {from}", selected.collect::<Vec<_>>().join(", "));
         let key_columns: Vec<_> = key.iter().map(|(column, _)| quote(column, driver)).collect();
         let some_keys = format!("SELECT {} FROM {from} LIMIT {SAMPLED_ROWS}", key_columns.join(", "));
-        let is_empty = self.session.ask(&format!("SELECT 1 FROM {from} LIMIT 1")).await?.is_empty();
+        let is_empty = self.connection.ask(&format!("SELECT 1 FROM {from} LIMIT 1")).await?.is_empty();
         Ok(Table { name, select, key, some_keys, is_empty })
     }
 
@@ -116,7 +109,8 @@ impl Catalog<'_> {
             Class::Enum | Class::Other => return Ok(KeyType::String),
             Class::Text => {
                 let nothing = format!("(SELECT {} FROM {from} LIMIT 0)", quote(&column.name, self.driver));
-                let compares = equality(&mut self.session, self.driver, KeyType::String, &column.kind, Some(&nothing));
+                let compares =
+                    equality(&mut self.connection, self.driver, KeyType::String, &column.kind, Some(&nothing));
                 return Ok(if compares.await? == Equality::Uuid { KeyType::Uuid } else { KeyType::String });
             }
             // As a rule, MySQL's BINARY(16).
@@ -125,7 +119,7 @@ impl Catalog<'_> {
         };
         let sample = format!("SELECT {} FROM {from} LIMIT {SAMPLED_ROWS}", quote(&column.name, self.driver));
         let mut types = KeyTypes(Vec::new());
-        let _ = self.session.run(&sample.into(), &[], &mut types).await?;
+        let _ = self.connection.run(&sample.into(), &[], &mut types).await?;
         // Some UUIDs read as text, and in SQLite some strings read as numbers.
         let found = [KeyType::Uuid, KeyType::String, KeyType::Int].into_iter().find(|kind| types.0.contains(kind));
         Ok(found.unwrap_or(declared))
@@ -134,7 +128,7 @@ impl Catalog<'_> {
     async fn texts(&mut self, sql: &str, arguments: &[&str]) -> Result<Vec<String>, Failure> {
         let arguments: Vec<_> = arguments.iter().map(|text| Argument::Text((*text).into())).collect();
         let mut texts = Texts(Vec::new());
-        self.session.run(&sql.into(), &arguments, &mut texts).await.map(|_| texts.0)
+        self.connection.run(&sql.into(), &arguments, &mut texts).await.map(|_| texts.0)
     }
 }
 

@@ -3,10 +3,10 @@
 use super::cell::Cell;
 use super::driver::{Argument, Outcome, Sink};
 use super::failure::{Failure, Fault};
-use super::off_thread;
 use super::plan::Plan;
+use super::policy_query::PolicyQuery;
 use super::pool::Slot;
-use super::source::{Shared, Source};
+use super::scan::prepare_scan;
 use crate::config::Driver;
 use crate::sql::Query;
 use std::ops::ControlFlow;
@@ -18,95 +18,88 @@ enum Depth {
     Run,
 }
 
-impl Source {
-    /// Logs what the origin has against the policy's queries, if it can be reached. Run once when a policy is applied.
-    pub async fn verify(&self) {
-        let (_, failures) = off_thread(self.0.clone().inspect(Depth::Prepare)).await;
-        for failure in failures.iter().filter(|failure| failure.fault == Fault::Rejected) {
-            tracing::error!(namespace = self.0.policy.namespace, cause = failure.cause, "the origin rejects a query");
-        }
-    }
-
-    /// `Ok` has the reason if misses are not batched; `Err` has every problem.
-    pub async fn check(&self) -> Result<Option<String>, Vec<String>> {
-        match off_thread(self.0.clone().inspect(Depth::Run)).await {
-            (Some(plan), failures) if failures.is_empty() => Ok(plan.batches.as_ref().err().cloned()),
-            (_, failures) => Err(failures.into_iter().map(|failure| failure.cause).collect()),
-        }
+pub async fn verify(query: Arc<PolicyQuery>) {
+    let (_, failures) = inspect(&query, Depth::Prepare).await;
+    for failure in failures.iter().filter(|failure| failure.fault == Fault::Rejected) {
+        tracing::error!(namespace = query.policy().namespace, cause = failure.cause, "the origin rejects a query");
     }
 }
 
-impl Shared {
-    async fn inspect(self: Arc<Self>, depth: Depth) -> (Option<Arc<Plan>>, Vec<Failure>) {
-        // Like a scan, so that many policies at once leave connections for misses.
-        let _turn = self.pool.scans.acquire().await;
-        let mut slot = self.pool.slot().await;
-        let mut failures = Vec::new();
-        // No caller's key is involved, so the server's own words may be shown.
-        let mut note = |field: &str, failure: Failure| {
-            failures.push(Failure::new(failure.fault, format!("{field}: {}", failure.in_full())));
-        };
-        let plan = self.inspect_query(&mut slot, depth).await.map_err(|failure| note("query", failure)).ok();
-        let bloom = self.policy.bloom.as_ref().map(|bloom| ("bloom.keys_query", &bloom.keys_query));
-        let warm = self.policy.warm.as_ref().map(|warm| ("warm.keys_query", &warm.keys_query));
-        for (field, keys_query) in bloom.into_iter().chain(warm) {
-            if let Err(failure) = self.inspect_scan(&mut slot, keys_query, depth).await {
-                note(field, failure);
-            }
-        }
-        (plan, failures)
+pub async fn check(query: Arc<PolicyQuery>) -> Result<Option<String>, Vec<String>> {
+    match inspect(&query, Depth::Run).await {
+        (Some(plan), failures) if failures.is_empty() => Ok(plan.batches.as_ref().err().cloned()),
+        (_, failures) => Err(failures.into_iter().map(|failure| failure.cause).collect()),
     }
+}
 
-    async fn inspect_query(&self, slot: &mut Slot, depth: Depth) -> Result<Arc<Plan>, Failure> {
-        let plan = self.replan(slot).await?;
-        if depth == Depth::Run {
-            let nulls = vec![Argument::Null; plan.single.arguments.len()];
-            // Under another text, since a prepared statement keeps the types of its first arguments.
-            try_to_run(slot, &format!("/* check */ {}", plan.single.text).into(), &nulls).await?;
-            self.check_row_security(slot, &self.policy.query).await?;
+async fn inspect(query: &PolicyQuery, depth: Depth) -> (Option<Arc<Plan>>, Vec<Failure>) {
+    // Like a scan, so that many policies at once leave connections for misses.
+    let _turn = query.pool().scan_turn().await;
+    let mut slot = query.pool().slot().await;
+    let mut failures = Vec::new();
+    // No caller's key is involved, so the server's own words may be shown.
+    let mut note = |field: &str, failure: Failure| {
+        failures.push(Failure::new(failure.fault, format!("{field}: {}", failure.in_full())));
+    };
+    let plan = inspect_query(query, &mut slot, depth).await.map_err(|failure| note("query", failure)).ok();
+    let bloom = query.policy().bloom.as_ref().map(|bloom| ("bloom.keys_query", &bloom.keys_query));
+    let warm = query.policy().warm.as_ref().map(|warm| ("warm.keys_query", &warm.keys_query));
+    for (field, keys_query) in bloom.into_iter().chain(warm) {
+        if let Err(failure) = inspect_scan(query, &mut slot, keys_query, depth).await {
+            note(field, failure);
         }
-        Ok(plan)
     }
+    (plan, failures)
+}
 
-    async fn inspect_scan(&self, slot: &mut Slot, keys_query: &str, depth: Depth) -> Result<(), Failure> {
-        let sql = self.prepare_scan(slot, keys_query).await?;
-        if depth == Depth::Run {
-            try_to_run(slot, &format!("SELECT 1 FROM ({sql}\n) AS scanned LIMIT 0").into(), &[]).await?;
-            self.check_row_security(slot, keys_query).await?;
-        }
-        Ok(())
+async fn inspect_query(query: &PolicyQuery, slot: &mut Slot, depth: Depth) -> Result<Arc<Plan>, Failure> {
+    let plan = query.replan(slot).await?;
+    if depth == Depth::Run {
+        let nulls = vec![Argument::Null; plan.single.arguments.len()];
+        // Under another text, since a prepared statement keeps the types of its first arguments.
+        try_to_run(slot, &format!("/* check */ {}", plan.single.text).into(), &nulls).await?;
+        check_row_security(query, slot, &query.policy().query).await?;
     }
+    Ok(plan)
+}
 
-    /// Every key would look absent.
-    async fn check_row_security(&self, slot: &mut Slot, sql: &str) -> Result<(), Failure> {
-        const LACKS_RIGHT: &str = "42501";
-        if self.pool.config.driver != Driver::Postgres {
-            return Ok(());
-        }
-        let names = self.policy.key.parts.iter().map(|part| part.name.clone()).collect();
-        for table in Query::with_parts(sql, Driver::Postgres, names).map_err(Failure::rejected)?.tables() {
-            let literal = table.replace('\'', "''");
-            // This leaves out the names of a WITH clause, and tables that have no row to hide.
-            let may_have_rows = format!(
-                "SELECT 1 FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass('{literal}')
+async fn inspect_scan(query: &PolicyQuery, slot: &mut Slot, keys_query: &str, depth: Depth) -> Result<(), Failure> {
+    let sql = prepare_scan(query, slot, keys_query).await?;
+    if depth == Depth::Run {
+        try_to_run(slot, &format!("SELECT 1 FROM ({sql}\n) AS scanned LIMIT 0").into(), &[]).await?;
+        check_row_security(query, slot, keys_query).await?;
+    }
+    Ok(())
+}
+
+/// Every key would look absent.
+async fn check_row_security(query: &PolicyQuery, slot: &mut Slot, sql: &str) -> Result<(), Failure> {
+    const LACKS_RIGHT: &str = "42501";
+    if query.pool().config().driver != Driver::Postgres {
+        return Ok(());
+    }
+    let names = query.policy().key.parts.iter().map(|part| part.name.clone()).collect();
+    for table in Query::with_parts(sql, Driver::Postgres, names).map_err(Failure::rejected)?.tables() {
+        let literal = table.replace('\'', "''");
+        // This leaves out the names of a WITH clause, and tables that have no row to hide.
+        let may_have_rows = format!(
+            "SELECT 1 FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass('{literal}')
                  AND (relkind <> 'r' OR relrowsecurity AND pg_catalog.pg_relation_size(oid) > 0)"
-            );
-            if slot.connection().await?.ask(&may_have_rows).await?.is_empty() {
-                continue;
-            }
-            // With this setting, a query fails if a policy would filter it.
-            let unfiltered = format!("SET LOCAL row_security = off; SELECT 1 FROM {table} LIMIT 0");
-            let outcome = slot.connection().await?.ask(&unfiltered).await;
-            let is_filtered = outcome.is_err_and(|failure| failure.cause.contains(LACKS_RIGHT));
-            if is_filtered && slot.connection().await?.ask(&format!("SELECT 1 FROM {table} LIMIT 1")).await?.is_empty()
-            {
-                return Err(Failure::rejected(format!(
-                    "row-level security lets this user see no row of {table}; give it a policy, or BYPASSRLS"
-                )));
-            }
+        );
+        if slot.connection().await?.ask(&may_have_rows).await?.is_empty() {
+            continue;
         }
-        Ok(())
+        // With this setting, a query fails if a policy would filter it.
+        let unfiltered = format!("SET LOCAL row_security = off; SELECT 1 FROM {table} LIMIT 0");
+        let outcome = slot.connection().await?.ask(&unfiltered).await;
+        let is_filtered = outcome.is_err_and(|failure| failure.cause.contains(LACKS_RIGHT));
+        if is_filtered && slot.connection().await?.ask(&format!("SELECT 1 FROM {table} LIMIT 1")).await?.is_empty() {
+            return Err(Failure::rejected(format!(
+                "row-level security lets this user see no row of {table}; give it a policy, or BYPASSRLS"
+            )));
+        }
     }
+    Ok(())
 }
 
 /// Rights and writes are judged only when a statement runs.

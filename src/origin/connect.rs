@@ -41,12 +41,15 @@ impl Address {
         }
     }
 
-    /// The database itself ends any query on the connection after `timeout`.
-    pub async fn connect(&self, timeout: Duration) -> Result<Connection, Failure> {
+    /// The database itself ends any query on the connection after `timeout`. SQLite's thread reads at most
+    /// `rows_ahead` rows before they are taken; a server's rows wait in the socket.
+    pub async fn connect(&self, timeout: Duration, rows_ahead: usize) -> Result<Connection, Failure> {
         Ok(match self {
             Self::MySql(server) => Connection::MySql(server.connect(timeout).await.map_err(cause::explain)?),
             Self::Postgres(server) => Connection::Postgres(server.connect(timeout).await.map_err(cause::explain)?),
-            Self::Sqlite(options) => Connection::Sqlite(driver::sqlite::Session::open(options, timeout).await?),
+            Self::Sqlite(options) => {
+                Connection::Sqlite(driver::sqlite::SqliteFile::open(options, timeout, rows_ahead).await?)
+            }
         })
     }
 }

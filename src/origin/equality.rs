@@ -2,13 +2,13 @@
 
 use super::driver::{Class, Type};
 use super::failure::Failure;
-use super::pool::Session;
+use super::pool::TimedConnection;
 use crate::config::Driver;
 use crate::key::{Equality, KeyType};
 
 /// `nothing` is a subquery of no rows, with the type and collation of what is compared, if that is known.
 pub async fn equality(
-    session: &mut Session<'_>,
+    connection: &mut TimedConnection<'_>,
     driver: Driver,
     key: KeyType,
     compared: &Type,
@@ -28,8 +28,8 @@ pub async fn equality(
         (_, Class::Other) => of_type(driver, &name),
         (_, Class::Text | Class::Any) => match (driver, nothing) {
             (Driver::Sqlite, _) if compared.class == Class::Text => Equality::Caseless,
-            (Driver::MySql, Some(nothing)) => ask_mysql(session, nothing).await?,
-            (Driver::Postgres, Some(nothing)) => ask_postgres(session, &name, nothing).await?,
+            (Driver::MySql, Some(nothing)) => ask_mysql(connection, nothing).await?,
+            (Driver::Postgres, Some(nothing)) => ask_postgres(connection, &name, nothing).await?,
             _ => unseen(driver),
         },
     })
@@ -58,14 +58,14 @@ fn of_type(driver: Driver, name: &str) -> Equality {
     }
 }
 
-async fn ask_mysql(session: &mut Session<'_>, nothing: &str) -> Result<Equality, Failure> {
+async fn ask_mysql(connection: &mut TimedConnection<'_>, nothing: &str) -> Result<Equality, Failure> {
     // MariaDB sends its UUID and INET types as text, but gives them the coercibility of a number. Their lengths differ.
     const NOT_TEXT: &str = "5";
     const A_UUID: &str = "67e55044-10b1-426f-9247-bb680e5fe0c8";
-    let row = session.ask(&format!("SELECT COLLATION({nothing}), COERCIBILITY({nothing})")).await?;
+    let row = connection.ask(&format!("SELECT COLLATION({nothing}), COERCIBILITY({nothing})")).await?;
     match &row[..] {
         [_, coercibility] if coercibility == NOT_TEXT => {
-            let held = session.ask(&format!("SELECT COALESCE({nothing}, '{A_UUID}')")).await?;
+            let held = connection.ask(&format!("SELECT COALESCE({nothing}, '{A_UUID}')")).await?;
             Ok(if held == [A_UUID] { Equality::Uuid } else { Equality::Ipv4 })
         }
         [collation, _] => Ok(of_mysql_collation(collation)),
@@ -86,7 +86,11 @@ pub fn of_mysql_collation(collation: &str) -> Equality {
     }
 }
 
-async fn ask_postgres(session: &mut Session<'_>, type_name: &str, nothing: &str) -> Result<Equality, Failure> {
+async fn ask_postgres(
+    connection: &mut TimedConnection<'_>,
+    type_name: &str,
+    nothing: &str,
+) -> Result<Equality, Failure> {
     // An ICU collation may be set to ignore punctuation or leading zeros, or join letters as a language does.
     let question = format!(
         "SELECT (SELECT collisdeterministic FROM pg_catalog.pg_collation
@@ -95,7 +99,7 @@ async fn ask_postgres(session: &mut Session<'_>, type_name: &str, nothing: &str)
                     SELECT COALESCE({nothing}::text, 'x' || sample || 'x') AS text
                     FROM unnest('{{\"\",-,1,01,i,j,y,u,v,w,c,ch}}'::text[]) AS sample) AS samples)"
     );
-    let row = session.ask(&question).await?;
+    let row = connection.ask(&question).await?;
     Ok(match row.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["t", _] if type_name == "CITEXT" => Equality::Caseless,
         ["t", _] => Equality::Exact,

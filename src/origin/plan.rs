@@ -1,9 +1,10 @@
 //! A policy's query, fitted to what the origin says about its types.
 
+use super::answers::check_names;
 use super::binding::{Binding, IntWidth, KeyUse};
 use super::driver::{Argument, Class, Column, Reading, unreadable, with_text_forms};
 use super::failure::{Failure, Fault, unless_rejected};
-use super::pool::Session;
+use super::pool::TimedConnection;
 use crate::clock::Moment;
 use crate::config::Driver;
 use crate::key::{KeyValues, Spellings};
@@ -41,15 +42,15 @@ pub struct Batches {
 
 impl Plan {
     /// Prepares the policy's query, but does not run it.
-    pub async fn make(session: &mut Session<'_>, driver: Driver, policy: &Policy) -> Result<Self, Failure> {
+    pub async fn make(connection: &mut TimedConnection<'_>, driver: Driver, policy: &Policy) -> Result<Self, Failure> {
         let query = Query::new(&policy.query, driver, &policy.key).map_err(Failure::rejected)?;
-        let key_use = KeyUse::learn(session, driver, &query, &policy.key.parts).await?;
+        let key_use = KeyUse::learn(connection, driver, &query, &policy.key.parts).await?;
 
         let mut bindings = key_use.bindings(driver, &policy.key.parts, IntWidth::Widest);
-        let mut described = session.describe(&query.single(&casts(&bindings)).text).await;
+        let mut described = connection.describe(&query.single(&casts(&bindings)).text).await;
         if driver == Driver::Postgres && described.as_ref().is_err_and(|failure| failure.fault == Fault::Rejected) {
             bindings = key_use.bindings(driver, &policy.key.parts, IntWidth::Inferred);
-            described = session.describe(&query.single(&casts(&bindings)).text).await;
+            described = connection.describe(&query.single(&casts(&bindings)).text).await;
         }
         let columns = described?.columns;
         check_columns(&columns)?;
@@ -60,7 +61,7 @@ impl Plan {
             None => Batches::new(&query, &key_use.columns, &casts, &columns),
         };
         if let Ok(Batches { statements, .. }) = &batches
-            && unless_rejected(session.describe(&statements[0].1.text).await)?.is_none()
+            && unless_rejected(connection.describe(&statements[0].1.text).await)?.is_none()
         {
             batches = Err("the origin rejects its batched form".into());
         }
@@ -132,5 +133,5 @@ fn check_columns(columns: &[Column]) -> Result<(), Failure> {
             return Err(unreadable(&column.name, &column.kind.name, function));
         }
     }
-    super::answers::check_names(&columns.iter().map(|column| &*column.name).collect::<Vec<_>>())
+    check_names(&columns.iter().map(|column| &*column.name).collect::<Vec<_>>())
 }

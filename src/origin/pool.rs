@@ -4,7 +4,9 @@ use super::breaker::{Breaker, Change};
 use super::connect::Address;
 use super::driver::{Argument, Connection, Description, Outcome, Sink, is_finished};
 use super::failure::{Failure, Fault};
-use super::rate::Rate;
+use super::rate::{Rate, RatePermit};
+use super::room::KeptBuffer;
+use super::share::Common;
 use crate::clock::Moment;
 use crate::config::OriginConfig;
 use crate::status;
@@ -13,7 +15,7 @@ use parking_lot::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tracing::{info, warn};
 
 /// Firewalls forget a quiet connection after a few minutes, and tell neither end.
@@ -25,15 +27,16 @@ const GRACE: Duration = Duration::from_millis(100);
 /// How long the pool does with one connection fewer, after the server had no room for it.
 const EXHAUSTED_PAUSE: Duration = Duration::from_secs(1);
 
-pub struct Pool {
-    pub name: String,
-    pub config: OriginConfig,
-    pub breaker: Breaker,
-    pub rate: Rate,
+pub struct ConnectionPool {
+    name: String,
+    config: OriginConfig,
+    breaker: Breaker,
+    rate: Rate,
+    common: Common,
     /// Key scans are long, so they get only some of the connections.
-    pub scans: Semaphore,
+    scans: Semaphore,
     /// Queries in the namespaces' queues.
-    pub waiting: AtomicUsize,
+    waiting: AtomicUsize,
     address: Address,
     slots: Arc<Semaphore>,
     /// How many of the slots are set aside, because the server had no room for their connections.
@@ -49,6 +52,7 @@ struct Pooled {
     limit: Duration,
     opened: Moment,
     released: Option<Moment>,
+    buffer: KeptBuffer,
 }
 
 impl Pooled {
@@ -57,13 +61,14 @@ impl Pooled {
     }
 }
 
-impl Pool {
+impl ConnectionPool {
     pub fn new(name: &str, config: &OriginConfig, address: Address) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             config: config.clone(),
             breaker: Breaker::new(config.breaker.failures),
             rate: Rate::new(config.max_queries_per_second),
+            common: Common::new(config),
             scans: Semaphore::new((config.max_connections / 8).max(1)),
             waiting: AtomicUsize::new(0),
             address,
@@ -74,12 +79,41 @@ impl Pool {
         })
     }
 
+    pub fn config(&self) -> &OriginConfig {
+        &self.config
+    }
+
+    pub fn common(&self) -> &Common {
+        &self.common
+    }
+
+    pub fn is_breaker_open(&self) -> bool {
+        self.breaker.is_open()
+    }
+
+    pub async fn rate_permit(&self) -> RatePermit {
+        self.rate.permit().await
+    }
+
+    /// The right to take a slot for long.
+    pub async fn scan_turn(&self) -> (SemaphorePermit<'_>, OwnedSemaphorePermit) {
+        let turn = self.scans.acquire().await.expect("the semaphore is never closed");
+        (turn, self.common.connection().await)
+    }
+
+    /// A namespace's queue has gone from `before` to `now` queries.
+    pub fn note_waiting(&self, before: usize, now: usize) {
+        self.waiting.fetch_add(now, Relaxed);
+        self.waiting.fetch_sub(before, Relaxed);
+    }
+
     pub async fn slot(self: &Arc<Self>) -> Slot {
         let permit = self.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
         Slot {
             pool: self.clone(),
             pooled: self.idle.lock().pop(),
             limit: self.config.timeout,
+            rows_ahead: 1,
             clean: true,
             permit: Some(permit),
         }
@@ -101,9 +135,9 @@ impl Pool {
         futures_util::future::join_all(idle.into_iter().map(|pooled| pooled.connection.close())).await;
     }
 
-    async fn connect(self: &Arc<Self>, limit: Duration) -> Result<Pooled, Failure> {
+    async fn connect(self: &Arc<Self>, limit: Duration, rows_ahead: usize) -> Result<Pooled, Failure> {
         let began = Moment::now();
-        let opened = self.open(limit).await;
+        let opened = self.open(limit, rows_ahead).await;
         let is_down = opened.as_ref().is_err_and(|failure| failure.fault != Fault::Exhausted);
         if is_down && self.breaker.failed(began, Moment::now()) == Change::Flipped {
             warn!(origin = self.name, "the origin's breaker opened");
@@ -112,12 +146,18 @@ impl Pool {
         opened
     }
 
-    async fn open(&self, limit: Duration) -> Result<Pooled, Failure> {
+    async fn open(&self, limit: Duration, rows_ahead: usize) -> Result<Pooled, Failure> {
         let Failure { fault, cause, .. } =
-            match tokio::time::timeout(self.config.timeout, self.address.connect(limit)).await {
+            match tokio::time::timeout(self.config.timeout, self.address.connect(limit, rows_ahead)).await {
                 Ok(Ok(connection)) => {
                     self.answered();
-                    return Ok(Pooled { connection, limit, opened: Moment::now(), released: None });
+                    return Ok(Pooled {
+                        connection,
+                        limit,
+                        opened: Moment::now(),
+                        released: None,
+                        buffer: KeptBuffer::default(),
+                    });
                 }
                 Ok(Err(failure)) => failure,
                 Err(_) => Failure::new(Fault::Silent, no_answer(self.config.timeout)),
@@ -151,7 +191,7 @@ impl Pool {
 }
 
 /// Closes the breaker when the origin is back, at no caller's expense.
-async fn probe(pool: Weak<Pool>, every: Duration) {
+async fn probe(pool: Weak<ConnectionPool>, every: Duration) {
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + every, every);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -159,16 +199,18 @@ async fn probe(pool: Weak<Pool>, every: Duration) {
         let Some(pool) = pool.upgrade().filter(|pool| pool.breaker.is_open()) else { return };
         let mut slot = pool.slot().await;
         slot.retire().await;
-        slot.pooled = pool.open(slot.limit).await.ok();
+        slot.pooled = pool.open(slot.limit, slot.rows_ahead).await.ok();
     }
 }
 
 /// The right to one connection.
 pub struct Slot {
-    pool: Arc<Pool>,
+    pool: Arc<ConnectionPool>,
     pooled: Option<Pooled>,
     /// The time limit of the connection's queries.
     limit: Duration,
+    /// How far a driver may read ahead. Any row of a policy's query may be large.
+    rows_ahead: usize,
     /// False while replies are unread, so that a connection left in the middle of a query is never used again.
     clean: bool,
     /// `None` once a wait for room at the server has run out.
@@ -176,8 +218,9 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// Changes the time limit, which takes a connection of its own.
-    pub fn with_limit(mut self, limit: Duration) -> Self {
+    /// For many small rows, under another time limit, which takes a connection of its own.
+    pub fn for_scan(mut self, limit: Duration) -> Self {
+        self.rows_ahead = 64;
         self.limit = limit;
         self
     }
@@ -187,7 +230,7 @@ impl Slot {
         self.pooled.as_ref().is_some_and(|pooled| pooled.released.is_some())
     }
 
-    pub async fn connection(&mut self) -> Result<Session<'_>, Failure> {
+    pub async fn connection(&mut self) -> Result<TimedConnection<'_>, Failure> {
         if self.pool.breaker.is_open() {
             return Err(Failure::new(Fault::BreakerOpen, "the origin cannot be reached"));
         }
@@ -202,12 +245,12 @@ impl Slot {
             if let Some(pooled) = self.pooled.take() {
                 break pooled;
             }
-            match self.pool.connect(self.limit).await {
+            match self.pool.connect(self.limit, self.rows_ahead).await {
                 Err(failure) if failure.fault == Fault::Exhausted => self.wait_for_room(give_up_at, failure).await?,
                 connected => break connected?,
             }
         };
-        Ok(Session {
+        Ok(TimedConnection {
             connection: &mut self.pooled.insert(pooled).connection,
             watch: Watch { pool: &self.pool, limit: self.limit, clean: &mut self.clean },
         })
@@ -219,6 +262,13 @@ impl Slot {
         let mut next = tokio::time::timeout_at(give_up_at.into(), self.pool.slot()).await.map_err(|_| failure)?;
         (self.permit, self.pooled) = (next.permit.take(), next.pooled.take());
         Ok(())
+    }
+
+    /// A connection keeps a buffer as large as the largest row that it has read, so it is closed if that is too much.
+    pub async fn limit_buffer(&mut self, largest_row: usize) {
+        if self.pooled.as_mut().is_some_and(|pooled| !pooled.buffer.try_grow(largest_row)) {
+            self.retire().await;
+        }
     }
 
     /// Closes the connection.
@@ -240,12 +290,12 @@ impl Drop for Slot {
 }
 
 /// A connection whose every step ends in bounded time.
-pub struct Session<'a> {
+pub struct TimedConnection<'a> {
     connection: &'a mut Connection,
     watch: Watch<'a>,
 }
 
-impl Session<'_> {
+impl TimedConnection<'_> {
     pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
         self.watch.over(self.connection.describe(sql), is_answered).await
     }
@@ -260,7 +310,7 @@ impl Session<'_> {
 }
 
 struct Watch<'a> {
-    pool: &'a Pool,
+    pool: &'a ConnectionPool,
     limit: Duration,
     clean: &'a mut bool,
 }

@@ -1,43 +1,37 @@
 //! A namespace's keys that wait for a connection. Calls take turns, so a large one holds up no small one.
 
-use super::source::Fetched;
+use super::batch::{Batch, Call};
 use crate::clock::Moment;
-use crate::error::Error;
-use crate::key::Key;
 use std::collections::VecDeque;
 use std::time::Duration;
-use tokio::sync::mpsc::UnboundedSender;
 
 pub const MOST_WAITING_KEYS: usize = 20_000;
 /// A call waits at most one timeout for each turn, and this many for all of them.
 pub const MOST_TIMEOUTS: u32 = 5;
 
-/// Some of the keys of one `fetch`.
-pub struct Call {
-    /// Holds at most one result for each key.
-    pub reply: UnboundedSender<Fetched>,
-    pub keys: VecDeque<(usize, Key)>,
-    /// No query for it starts after this.
-    pub deadline: Moment,
-}
-
-impl Call {
-    pub fn refuse(self, error: Error) {
-        let results = self.keys.into_iter().map(|(index, _)| (index, Err(error))).collect();
-        let _ = self.reply.send(Fetched { began: Moment::now(), results });
-    }
+pub enum Waiter {
+    Calls(Vec<Call>),
+    /// Keys that a query has left unsettled. They are kept apart, so that the one at fault can be found.
+    Retry(Batch),
 }
 
 pub struct Queue {
     timeout: Duration,
     /// Each with the time by which it must get its turn.
     calls: VecDeque<(Call, Moment)>,
+    retries: VecDeque<(Batch, Moment)>,
+    /// Calls and retries alternate.
+    last_was_retry: bool,
     keys: usize,
 }
 
 impl Queue {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, calls: VecDeque::new(), keys: 0 }
+        Self { timeout, calls: VecDeque::new(), retries: VecDeque::new(), last_was_retry: false, keys: 0 }
+    }
+
+    pub fn has_retries(&self) -> bool {
+        !self.retries.is_empty()
     }
 
     pub fn keys(&self) -> usize {
@@ -50,19 +44,46 @@ impl Queue {
         self.calls.push_back((call, due));
     }
 
-    /// When the first call's wait is over. Calls whose callers have gone are dropped on the way.
+    /// It may wait two timeouts, since the key at fault may take a whole one just before it.
+    pub fn push_retry(&mut self, batch: Batch) {
+        self.keys += batch.len();
+        let due = batch.deadline().min(Moment::now() + self.timeout * 2);
+        self.retries.push_back((batch, due));
+    }
+
+    /// When the first wait is over. Those whose callers have gone are dropped on the way.
     pub fn next_due(&mut self) -> Option<Moment> {
         while self.pop_if(|call, _| call.reply.is_closed()).is_some() {}
-        self.calls.front().map(|(_, due)| *due)
+        while self.pop_retry_if(|batch, _| batch.is_abandoned()).is_some() {}
+        let (call, retry) = (self.calls.front().map(|(_, due)| *due), self.retries.front().map(|(_, due)| *due));
+        call.into_iter().chain(retry).min()
     }
 
-    /// The first call, if its turn was due by `moment`.
-    pub fn pop_overdue(&mut self, moment: Moment) -> Option<Call> {
-        self.pop_if(|_, due| due <= moment)
+    /// The first call or retry, if its turn was due by `moment`.
+    pub fn pop_overdue(&mut self, moment: Moment) -> Option<Waiter> {
+        let call = self.pop_if(|_, due| due <= moment).map(|call| Waiter::Calls(vec![call]));
+        call.or_else(|| self.pop_retry_if(|_, due| due <= moment).map(Waiter::Retry))
     }
 
-    /// Up to `room` keys from the front. A call that has more goes to the back.
-    pub fn take(&mut self, mut room: usize) -> Vec<Call> {
+    /// The first retry, if it follows a timeout.
+    pub fn pop_timed_out(&mut self) -> Option<Batch> {
+        self.pop_retry_if(|batch, _| batch.has_timed_out())
+    }
+
+    /// Up to `room` keys for one query. What is left of a call or a retry goes to the back.
+    pub fn take(&mut self, room: usize) -> Waiter {
+        let is_retrys_turn = self.calls.is_empty() || !self.last_was_retry;
+        let retry = self.pop_retry_if(|_, _| is_retrys_turn);
+        self.last_was_retry = retry.is_some();
+        let Some(mut retry) = retry else { return Waiter::Calls(self.take_calls(room)) };
+        let taken = retry.take(room);
+        if !retry.is_empty() {
+            self.push_retry(retry);
+        }
+        Waiter::Retry(taken)
+    }
+
+    fn take_calls(&mut self, mut room: usize) -> Vec<Call> {
         let mut taken = Vec::new();
         while let Some(mut call) = self.pop_if(|_, _| room > 0) {
             if call.reply.is_closed() {
@@ -83,5 +104,11 @@ impl Queue {
         let (call, _) = self.calls.pop_front_if(|(call, due)| wanted(call, *due))?;
         self.keys -= call.keys.len();
         Some(call)
+    }
+
+    fn pop_retry_if(&mut self, wanted: impl FnOnce(&Batch, Moment) -> bool) -> Option<Batch> {
+        let (batch, _) = self.retries.pop_front_if(|(batch, due)| wanted(batch, *due))?;
+        self.keys -= batch.len();
+        Some(batch)
     }
 }

@@ -3,93 +3,86 @@
 use super::cell::Cell;
 use super::driver::{Outcome, Sink, with_text_forms};
 use super::failure::{Failure, Fault};
-use super::off_thread;
+use super::policy_query::PolicyQuery;
 use super::pool::Slot;
-use super::rate::Token;
-use super::source::{Shared, Source};
+use super::rate::RatePermit;
 use crate::error::Error;
 use crate::key::{Key, KeyRules, KeyType, KeyValue, KeyValues};
 use crate::sql::Query;
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use uuid::Uuid;
 
-impl Source {
-    pub async fn count_keys(&self, keys_query: &str, timeout: Duration) -> Result<u64, Error> {
-        let counting = |sql: Arc<str>| format!("SELECT COUNT(*) FROM ({sql}\n) AS counted").into();
-        let read = |count: &mut u64, cells: &[Cell]| {
-            let [Cell::Int(rows)] = cells else { return Err(Failure::rejected("the count is no integer")) };
-            *count = *rows as u64;
-            Ok(Continue(()))
-        };
-        off_thread(self.0.clone().scan(keys_query.into(), timeout, counting, 0, read)).await
-    }
-
-    /// Streams the keys to `each`, until it breaks. `Ok` means that no row was missed.
-    pub async fn scan_keys(
-        &self,
-        keys_query: &str,
-        timeout: Duration,
-        mut each: impl FnMut(Key) -> ControlFlow<()> + Send + 'static,
-    ) -> Result<(), Error> {
-        let policy = self.0.policy.clone();
-        let read = move |(): &mut (), cells: &[Cell]| Ok(key(&policy.key, cells)?.map_or(Continue(()), &mut each));
-        off_thread(self.0.clone().scan(keys_query.into(), timeout, |sql| sql, (), read)).await
-    }
+pub async fn count_keys(query: Arc<PolicyQuery>, keys_query: String, timeout: Duration) -> Result<u64, Error> {
+    let counting = |sql: Arc<str>| format!("SELECT COUNT(*) FROM ({sql}\n) AS counted").into();
+    let read = |count: &mut u64, cells: &[Cell]| {
+        let [Cell::Int(rows)] = cells else { return Err(Failure::rejected("the count is no integer")) };
+        *count = *rows as u64;
+        Ok(Continue(()))
+    };
+    scan(&query, keys_query, timeout, counting, 0, read).await
 }
 
-impl Shared {
-    /// Checks a `keys_query`, and returns the SQL to run.
-    pub(super) async fn prepare_scan(&self, slot: &mut Slot, keys_query: &str) -> Result<Arc<str>, Failure> {
-        let query = Query::new(keys_query, self.pool.config.driver, &KeyRules::default()).map_err(Failure::rejected)?;
-        let sql = query.single(&[]).text;
-        let columns = slot.connection().await?.describe(&sql).await?.columns;
-        check_width(&self.policy.key, columns.len())?;
-        Ok(with_text_forms(sql, &columns, None))
-    }
+pub async fn scan_keys(
+    query: Arc<PolicyQuery>,
+    keys_query: String,
+    timeout: Duration,
+    mut each: impl FnMut(Key) -> ControlFlow<()> + Send,
+) -> Result<(), Error> {
+    let read = |(): &mut (), cells: &[Cell]| Ok(key(&query.policy().key, cells)?.map_or(Continue(()), &mut each));
+    scan(&query, keys_query, timeout, |sql| sql, (), read).await
+}
 
-    async fn scan<State: Send>(
-        self: Arc<Self>,
-        keys_query: String,
-        timeout: Duration,
-        wrap: impl FnOnce(Arc<str>) -> Arc<str>,
-        state: State,
-        read: impl FnMut(&mut State, &[Cell]) -> Outcome + Send,
-    ) -> Result<State, Error> {
-        let scan = async {
-            let _turn = self.pool.scans.acquire().await;
-            let mut slot = self.pool.slot().await.with_limit(timeout);
-            let mut rows = Rows { token: Some(self.pool.rate.token().await), state, read };
-            if self.plan.load().is_none() {
-                // Those who take the keys need to know which spellings are plain.
-                self.replan(&mut slot).await?;
-            }
-            let sql = wrap(self.prepare_scan(&mut slot, &keys_query).await?);
-            let mut session = slot.connection().await?;
-            self.counters.sent.fetch_add(1, Relaxed);
-            if session.run(&sql, &[], &mut rows).await?.is_continue() {
-                slot.retire().await;
-            }
-            Ok(rows.state)
-        };
-        let outcome = tokio::time::timeout(timeout, scan).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(Failure::new(Fault::Slow, "a keys_query ran out of time")));
-        outcome.map_err(|failure| self.report(&failure, 0))
-    }
+/// Checks a `keys_query`, and returns the SQL to run.
+pub async fn prepare_scan(query: &PolicyQuery, slot: &mut Slot, keys_query: &str) -> Result<Arc<str>, Failure> {
+    let scanned =
+        Query::new(keys_query, query.pool().config().driver, &KeyRules::default()).map_err(Failure::rejected)?;
+    let sql = scanned.single(&[]).text;
+    let columns = slot.connection().await?.describe(&sql).await?.columns;
+    check_width(&query.policy().key, columns.len())?;
+    Ok(with_text_forms(sql, &columns, None))
+}
+
+async fn scan<State: Send>(
+    query: &PolicyQuery,
+    keys_query: String,
+    timeout: Duration,
+    wrap: impl FnOnce(Arc<str>) -> Arc<str>,
+    state: State,
+    read: impl FnMut(&mut State, &[Cell]) -> Outcome + Send,
+) -> Result<State, Error> {
+    let scan = async {
+        let _turn = query.pool().scan_turn().await;
+        let mut slot = query.pool().slot().await.for_scan(timeout);
+        let mut rows = Rows { rate: Some(query.pool().rate_permit().await), state, read };
+        if !query.has_plan() {
+            // Those who take the keys need to know which spellings are plain.
+            query.replan(&mut slot).await?;
+        }
+        let sql = wrap(prepare_scan(query, &mut slot, &keys_query).await?);
+        let mut connection = slot.connection().await?;
+        query.counters().count_sent();
+        if connection.run(&sql, &[], &mut rows).await?.is_continue() {
+            slot.retire().await;
+        }
+        Ok(rows.state)
+    };
+    let outcome = tokio::time::timeout(timeout, scan).await;
+    let outcome = outcome.unwrap_or_else(|_| Err(Failure::new(Fault::Slow, "a keys_query ran out of time")));
+    outcome.map_err(|failure| query.report(&failure, 0))
 }
 
 struct Rows<State, Read> {
     /// Given back at the first row, so that a long scan does not eat into the rate limit.
-    token: Option<Token>,
+    rate: Option<RatePermit>,
     state: State,
     read: Read,
 }
 
 impl<State: Send, Read: FnMut(&mut State, &[Cell]) -> Outcome + Send> Sink for Rows<State, Read> {
     fn columns(&mut self, _: &[&str]) -> Result<(), Failure> {
-        self.token.take();
+        self.rate.take();
         Ok(())
     }
 

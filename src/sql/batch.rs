@@ -3,9 +3,10 @@
 //! That holds when each part of the key appears once, as a term `column = :part` of the outermost WHERE, and all
 //! that follows the WHERE works row by row.
 
-use super::comparison::Comparison;
-use super::{Query, Statement, Writer, offset};
-use crate::config::Driver;
+use super::comparison::{Comparison, comparisons};
+use super::driver::Driver;
+use super::text::Text;
+use super::writer::{Statement, Writer};
 use sqlparser::ast::{self, Expr, GroupByExpr, Select, SetExpr, visit_expressions};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
@@ -32,76 +33,119 @@ pub enum Label {
     Position,
 }
 
-pub struct Batch<'a> {
-    query: &'a Query,
+pub struct Batch {
+    driver: Driver,
+    text: String,
     /// Where the select list ends.
     from: usize,
     /// In the order of the text.
-    terms: Vec<Term<'a>>,
+    terms: Vec<Term>,
 }
 
-struct Term<'a> {
+struct Term {
     part: usize,
-    column: &'a str,
+    column: String,
     at: Range<usize>,
 }
 
-impl Query {
+impl Batch {
     /// The error completes "it is not batched, because".
-    pub fn batch(&self) -> Result<Batch<'_>, String> {
-        if self.part_names.is_empty() {
+    pub(super) fn new(text: &Text, tree: Option<&ast::Query>) -> Result<Self, String> {
+        if text.part_names().is_empty() {
             return Err("it has only one key".into());
         }
-        let tree = self.tree.as_deref().ok_or("its SQL is beyond the gateway's parser")?;
+        let tree = tree.ok_or("its SQL is beyond the gateway's parser")?;
         let select = row_by_row_select(tree)?;
-        self.check_tokens()?;
-        let comparisons = select.selection.iter().flat_map(|terms| self.comparisons(terms));
+        check_tokens(text)?;
+        let comparisons = select.selection.iter().flat_map(|terms| comparisons(text, terms));
         let comparisons: Vec<_> = comparisons.collect();
-        if self.parameters.len() != self.part_names.len() || comparisons.len() != self.part_names.len() {
+        if text.parameters().len() != text.part_names().len() || comparisons.len() != text.part_names().len() {
             return Err("each parameter must appear once, as `column = :name`, joined to the WHERE by AND".into());
         }
         let table = |comparison: &Comparison| comparison.column.split_last().map(|(_, table)| table.to_vec());
         if comparisons.iter().any(|comparison| table(comparison) != table(&comparisons[0])) {
             return Err("the key's columns are in different tables".into());
         }
-        let terms = comparisons.iter().zip(&self.parameters).map(|(Comparison { part, column }, parameter)| {
+        let terms = comparisons.iter().zip(text.parameters()).map(|(Comparison { part, column }, parameter)| {
             let (first, last) = (&column[0], &column[column.len() - 1]);
-            let (start, end) = (offset(&self.text, first.span.start), offset(&self.text, last.span.end));
+            let (start, end) = (text.offset(first.span.start), text.offset(last.span.end));
             let at = start.min(parameter.at.start)..end.max(parameter.at.end);
-            Term { part: *part, column: &self.text[start..end], at }
+            Term { part: *part, column: text.as_str()[start..end].into(), at }
         });
         let terms: Vec<_> = terms.collect();
-        let from = self.outermost_from().filter(|from| *from < terms[0].at.start).ok_or("it has no FROM")?;
-        Ok(Batch { query: self, from, terms })
+        let from = outermost_from(text).filter(|from| *from < terms[0].at.start).ok_or("it has no FROM")?;
+        Ok(Self { driver: text.driver(), text: text.as_str().into(), from, terms })
     }
 
-    /// Refuses what the parser and the database may read differently, and what carries state from row to row.
-    fn check_tokens(&self) -> Result<(), String> {
-        if self.text.contains("/*!") || self.text.contains("/*M!") {
-            return Err("it has a conditional comment".into());
-        }
-        let doubtful = |token: &&Token| match token {
-            Token::Word(word) if word.quote_style.is_none() => {
-                word.keyword == Keyword::XOR || word.value.starts_with('@') || word.value.eq_ignore_ascii_case("rownum")
+    /// The statement for `keys` keys.
+    pub fn statement(&self, keys: usize, label: Label, casts: &[String]) -> Statement {
+        let (text, first) = (&self.text, &self.terms[0]);
+        let mut writer = Writer::new(self.driver, casts);
+        writer.push(&text[..self.from]).push(", ");
+        if label == Label::Value {
+            writer.push(&first.column);
+        } else {
+            writer.push("CASE");
+            for key in 0..keys {
+                self.write_match(writer.push(" WHEN "), key).push(&format!(" THEN {key}"));
             }
-            // To MySQL this is OR.
-            Token::StringConcat => self.driver == Driver::MySql,
-            token => **token == Token::Assignment,
-        };
-        self.tokens.iter().map(|token| &token.token).find(doubtful).map_or(Ok(()), |it| Err(format!("it uses `{it}`")))
+            writer.push(" END");
+        }
+        writer.push(&format!(" AS {LABEL_COLUMN} ")).push(&text[self.from..first.at.start]).push("(");
+        if self.terms.len() == 1 {
+            writer.push(&first.column).push(" IN (");
+            for key in 0..keys {
+                writer.push(if key == 0 { "" } else { ", " }).placeholder(key, first.part);
+            }
+            writer.push(")");
+        } else {
+            for key in 0..keys {
+                self.write_match(writer.push(if key == 0 { "" } else { " OR " }), key);
+            }
+        }
+        writer.push(")");
+        for pair in self.terms.windows(2) {
+            writer.push(&text[pair[0].at.end..pair[1].at.start]).push("(1 = 1)");
+        }
+        writer.push(&text[self.terms[self.terms.len() - 1].at.end..]);
+        writer.finish()
     }
 
-    fn outermost_from(&self) -> Option<usize> {
-        let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
-        let mut depth = 0;
-        let pair = self.tokens.windows(2).find(|pair| {
-            let (before, token) = (&pair[0].token, &pair[1].token);
-            depth += i32::from(*before == Token::LParen) - i32::from(*before == Token::RParen);
-            let in_expression = *before == Token::Period || is(before, Keyword::DISTINCT) || is(before, Keyword::AS);
-            depth == 0 && is(token, Keyword::FROM) && !in_expression
-        })?;
-        Some(offset(&self.text, pair[1].span.start))
+    fn write_match<'w, 'c>(&self, writer: &'w mut Writer<'c>, key: usize) -> &'w mut Writer<'c> {
+        for (index, term) in self.terms.iter().enumerate() {
+            writer.push(if index == 0 { "" } else { " AND " }).push(&term.column).push(" = ");
+            writer.placeholder(key, term.part);
+        }
+        writer
     }
+}
+
+/// Refuses what the parser and the database may read differently, and what carries state from row to row.
+fn check_tokens(text: &Text) -> Result<(), String> {
+    if text.as_str().contains("/*!") || text.as_str().contains("/*M!") {
+        return Err("it has a conditional comment".into());
+    }
+    let doubtful = |token: &&Token| match token {
+        Token::Word(word) if word.quote_style.is_none() => {
+            word.keyword == Keyword::XOR || word.value.starts_with('@') || word.value.eq_ignore_ascii_case("rownum")
+        }
+        // To MySQL this is OR.
+        Token::StringConcat => text.driver() == Driver::MySql,
+        token => **token == Token::Assignment,
+    };
+    text.tokens().iter().map(|token| &token.token).find(doubtful).map_or(Ok(()), |it| Err(format!("it uses `{it}`")))
+}
+
+fn outermost_from(text: &Text) -> Option<usize> {
+    let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
+    let mut depth = 0;
+    let pair = text.tokens().windows(2).find(|pair| {
+        let (before, token) = (&pair[0].token, &pair[1].token);
+        depth += i32::from(*before == Token::LParen) - i32::from(*before == Token::RParen);
+        let in_expression = *before == Token::Period || is(before, Keyword::DISTINCT) || is(before, Keyword::AS);
+        depth == 0 && is(token, Keyword::FROM) && !in_expression
+    })?;
+    Some(text.offset(pair[1].span.start))
 }
 
 fn row_by_row_select(tree: &ast::Query) -> Result<&Select, String> {
@@ -131,48 +175,4 @@ fn row_by_row_select(tree: &ast::Query) -> Result<&Select, String> {
         }
     });
     found.break_value().map_or(Ok(select), Err)
-}
-
-impl Batch<'_> {
-    /// The statement for `keys` keys.
-    pub fn statement(&self, keys: usize, label: Label, casts: &[String]) -> Statement {
-        let (text, first) = (&self.query.text, &self.terms[0]);
-        let mut writer = Writer::new(self.query, casts);
-        writer.push(&text[..self.from]).push(", ");
-        if label == Label::Value {
-            writer.push(first.column);
-        } else {
-            writer.push("CASE");
-            for key in 0..keys {
-                self.write_match(writer.push(" WHEN "), key).push(&format!(" THEN {key}"));
-            }
-            writer.push(" END");
-        }
-        writer.push(&format!(" AS {LABEL_COLUMN} ")).push(&text[self.from..first.at.start]).push("(");
-        if self.terms.len() == 1 {
-            writer.push(first.column).push(" IN (");
-            for key in 0..keys {
-                writer.push(if key == 0 { "" } else { ", " }).placeholder(key, first.part);
-            }
-            writer.push(")");
-        } else {
-            for key in 0..keys {
-                self.write_match(writer.push(if key == 0 { "" } else { " OR " }), key);
-            }
-        }
-        writer.push(")");
-        for pair in self.terms.windows(2) {
-            writer.push(&text[pair[0].at.end..pair[1].at.start]).push("(1 = 1)");
-        }
-        writer.push(&text[self.terms[self.terms.len() - 1].at.end..]);
-        writer.finish()
-    }
-
-    fn write_match<'w, 'c>(&self, writer: &'w mut Writer<'c>, key: usize) -> &'w mut Writer<'c> {
-        for (index, term) in self.terms.iter().enumerate() {
-            writer.push(if index == 0 { "" } else { " AND " }).push(term.column).push(" = ");
-            writer.placeholder(key, term.part);
-        }
-        writer
-    }
 }

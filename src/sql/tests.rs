@@ -1,5 +1,5 @@
 use super::*;
-use crate::key::{KeyPart, KeyType};
+use crate::key::{KeyPart, KeyRules, KeyType};
 use Driver::{MySql, Postgres, Sqlite};
 
 fn query(text: &str, driver: Driver) -> Query {
@@ -93,4 +93,44 @@ fn probes_select_the_compared_column_in_its_own_scope() {
     let query = query("SELECT count(*) FROM (SELECT 1 FROM t AS x WHERE x.id = :key OR up = :key) s", Sqlite);
     let probes: Vec<_> = query.probes().iter().map(|probe| probe.select.trim().to_owned()).collect();
     assert_eq!(probes, ["SELECT x.id AS compared FROM t AS x", "SELECT up AS compared FROM t AS x"]);
+}
+
+#[test]
+fn long_chains_are_read_on_any_stack() {
+    let select = "SELECT a FROM t WHERE b = :key";
+    let unions = " UNION SELECT 1".repeat(12_000);
+    let chains = [
+        format!("{select}{}", " OR b = :key".repeat(12_000)),
+        format!("{select} AND c = 1{}", "+1".repeat(49_000)),
+        format!("{select} AND c = d{}", "::x".repeat(49_000)),
+        format!("{select} AND c = d::x{}", "[]".repeat(24_000)),
+        format!("{select} AND c IN (0{})", ",1".repeat(100_000)),
+        format!("WITH w AS (SELECT 1{unions}) {select}"),
+        format!("{select} AND c = (SELECT 1 FROM (SELECT 1{unions}) u){}", "+1".repeat(24_000)),
+    ];
+    let read = move || {
+        for chain in chains {
+            assert_eq!(query(&chain, Postgres).probes().len(), 1, "{}", &chain[..60]);
+        }
+    };
+    std::thread::Builder::new().stack_size(128 << 10).spawn(read).unwrap().join().unwrap();
+}
+
+#[test]
+fn deep_nesting_is_served_without_a_tree() {
+    for (open, close) in [("(", ")"), ("NOT ", ""), ("- ", ""), ("INTERVAL ", ""), ("ARRAY[", "]"), ("(SELECT ", ")")] {
+        let text = format!("SELECT a FROM t WHERE b = :key AND {}1{}", open.repeat(16_000), close.repeat(16_000));
+        assert!(query(&text, Postgres).batch().is_err_and(|why| why.contains("beyond")), "{open}");
+    }
+}
+
+#[test]
+fn what_would_cost_too_much_is_refused() {
+    let problem = |text: String| check_parameters(&text, MySql, &KeyRules::single(KeyType::Int)).unwrap_err();
+    assert_eq!(problem(format!("SELECT :key{}", "+1".repeat(50_000))), TOO_MANY_OPERATORS);
+    let with = format!("WITH w AS (SELECT '{}')", "x".repeat(100_000));
+    assert!(problem(format!("{with} SELECT 1 FROM w WHERE 0{}", " OR b = :key".repeat(100))).contains("8 MiB"));
+
+    let listed: Vec<_> = (0..10_000).map(|number| number.to_string()).collect();
+    assert_eq!(query(&format!("SELECT 1 FROM t WHERE :key IN ({})", listed.join(",")), MySql).probes().len(), 1);
 }

@@ -4,6 +4,7 @@ mod batching;
 mod connecting;
 mod edges;
 mod guards;
+mod neighbours;
 mod outages;
 mod queries;
 mod sessions;

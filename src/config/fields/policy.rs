@@ -3,58 +3,103 @@
 use crate::config::spec::{
     BOOL, Field, Kind, NAME, TEXT, VERBATIM, choice, default, duration, group, int, optional, required, share, size,
 };
+use crate::key::KeyRules;
+use crate::policy::{Policy, Rebuild, ResultShape};
+use std::sync::LazyLock;
 
 const LIFETIME: Kind = duration("0s", "3650d");
 
-pub const POLICY: &[Field] = &[
-    required("origin", NAME, "One of the config's `origins`."),
-    required("query", TEXT, "The SQL that reads one key, with `:key` (or each part's name) as a bound parameter."),
-    optional("key", Kind::Section(KEY), "What callers may ask for. Leave out only for a query without parameters."),
-    default(
-        "result",
-        choice(&["one", "many"]),
-        "one",
-        "`one` answers with a row, or as not found. `many` answers with an array of rows, which may be `[]`.",
-    ),
-    default("batch", BOOL, "true", "Whether misses may share a query where that gives the same answers."),
-    default(
-        "rebuild",
-        choice(&["mutex", "logical_expire"]),
-        "mutex",
-        "Callers of an expired key wait for its one load (`mutex`), or get the old row while it refreshes.",
-    ),
-    default("ttl", duration("1ms", "3650d"), "5m", "The longest that a row counts as fresh, from its database read."),
-    default("jitter", share("0%", "99%"), "10%", "Each lifetime is shortened by a random share up to this."),
-    default("absent_ttl", LIFETIME, "30s", "The lifetime of \"no such row\" and `[]`. Capped at `ttl`; never stale."),
-    optional(
-        "max_stale",
-        Kind::WordOr("forever", &LIFETIME),
-        "Under `logical_expire` only: how long past `ttl` a row is served while it refreshes. 10 x `ttl` when left out.",
-    ),
-    default("stale_if_error", LIFETIME, "0s", "How long past `ttl` a row is served when the origin fails."),
-    default(
-        "unverified_for",
-        LIFETIME,
-        "5s",
-        "How long a replica cut off from Redis serves an L1 entry, marked UNVERIFIED. With `0s` it never does.",
-    ),
-    default("max_value_size", size("1B", "64MiB"), "3MiB", "A key whose JSON is larger is refused."),
-    optional("max_concurrent_loads", int(1, 10_000), "This namespace's share of the origin's connections."),
-    group(
-        "l1",
-        &[default("enabled", BOOL, "true", "Whether entries are kept there.")],
-        "The cache inside the process.",
-    ),
-    optional(
-        "invalidate_with",
-        Kind::List(&Kind::Section(INVALIDATE_WITH)),
-        "Namespaces whose invalidations also apply here.",
-    ),
-    optional("bloom", Kind::Section(BLOOM), "A Bloom filter, which answers for absent keys without a query."),
-    optional("warm", Kind::Section(WARM), "Keys to load at start, and on `cachegate warm`."),
-    optional("fallback", Kind::Json, "Answers callers that set `allow_fallback` when the origin cannot. Never cached."),
-    default("cache_only", BOOL, "false", "For emergencies: the origin counts as down."),
-];
+/// The defaults are those of `Policy::new`, written as a user would write them.
+pub static POLICY: LazyLock<Vec<Field>> = LazyLock::new(|| fields(&Policy::new("", "", "", KeyRules::default())));
+
+fn fields(defaults: &Policy) -> Vec<Field> {
+    let result = match defaults.result {
+        ResultShape::One => "one",
+        ResultShape::Many => "many",
+    };
+    let rebuild = match defaults.rebuild {
+        Rebuild::Mutex => "mutex",
+        Rebuild::LogicalExpire => "logical_expire",
+    };
+    let time = |duration| written(humantime::format_duration(duration));
+    let jitter = written(format!("{}%", defaults.jitter * 100.0));
+    let max_value_size = written(format!("{}MiB", defaults.max_value_size as f64 / bytesize::MIB as f64));
+    let l1 = vec![default("enabled", BOOL, written(defaults.l1_enabled), "Whether entries are kept there.")];
+    vec![
+        required("origin", NAME, "One of the config's `origins`."),
+        required("query", TEXT, "The SQL that reads one key, with `:key` (or each part's name) as a bound parameter."),
+        optional("key", Kind::Section(KEY), "What callers may ask for. Leave out only for a query without parameters."),
+        default(
+            "result",
+            choice(&["one", "many"]),
+            result,
+            "`one` answers with a row, or as not found. `many` answers with an array of rows, which may be `[]`.",
+        ),
+        default(
+            "batch",
+            BOOL,
+            written(defaults.batch),
+            "Whether misses may share a query where that gives the same answers.",
+        ),
+        default(
+            "rebuild",
+            choice(&["mutex", "logical_expire"]),
+            rebuild,
+            "Callers of an expired key wait for its one load (`mutex`), or get the old row while it refreshes.",
+        ),
+        default(
+            "ttl",
+            duration("1ms", "3650d"),
+            time(defaults.ttl),
+            "The longest that a row counts as fresh, from its database read.",
+        ),
+        default("jitter", share("0%", "99%"), jitter, "Each lifetime is shortened by a random share up to this."),
+        default(
+            "absent_ttl",
+            LIFETIME,
+            time(defaults.absent_ttl),
+            "The lifetime of \"no such row\" and `[]`. Capped at `ttl`; never stale.",
+        ),
+        optional(
+            "max_stale",
+            Kind::WordOr("forever", &LIFETIME),
+            "Under `logical_expire` only: how long past `ttl` a row is served while it refreshes. 10 x `ttl` when left out.",
+        ),
+        default(
+            "stale_if_error",
+            LIFETIME,
+            time(defaults.stale_if_error),
+            "How long past `ttl` a row is served when the origin fails.",
+        ),
+        default(
+            "unverified_for",
+            LIFETIME,
+            time(defaults.unverified_for),
+            "How long a replica cut off from Redis serves an L1 entry, marked UNVERIFIED. With `0s` it never does.",
+        ),
+        default("max_value_size", size("1B", "64MiB"), max_value_size, "A key whose JSON is larger is refused."),
+        optional("max_concurrent_loads", int(1, 10_000), "This namespace's share of the origin's connections."),
+        group("l1", l1.leak(), "The cache inside the process."),
+        optional(
+            "invalidate_with",
+            Kind::List(&Kind::Section(INVALIDATE_WITH)),
+            "Namespaces whose invalidations also apply here.",
+        ),
+        optional("bloom", Kind::Section(BLOOM), "A Bloom filter, which answers for absent keys without a query."),
+        optional("warm", Kind::Section(WARM), "Keys to load at start, and on `cachegate warm`."),
+        optional(
+            "fallback",
+            Kind::Json,
+            "Answers callers that set `allow_fallback` when the origin cannot. Never cached.",
+        ),
+        default("cache_only", BOOL, written(defaults.cache_only), "For emergencies: the origin counts as down."),
+    ]
+}
+
+/// The table is made once, and lives as long as the process.
+fn written(value: impl ToString) -> &'static str {
+    value.to_string().leak()
+}
 
 const KEY_TYPE: Kind = choice(&["int", "string", "uuid"]);
 const KEY_INT: Kind = int(i64::MIN as i128, u64::MAX as i128);

@@ -144,3 +144,12 @@ fn files_that_cannot_be_read_say_why() {
     let multiplying = format!("a0: &a0 x\n{}", levels.collect::<String>());
     assert_only(&inspect_files(multiplying, &[]).problems, "the aliases expand", "");
 }
+
+#[test]
+fn nesting_of_any_depth_is_refused() {
+    for open in ["[", "{a: ", "- ", "? "] {
+        let policy = format!("{POLICY}\nfallback:\n  {}", open.repeat(200_000));
+        let problems = inspect_files(CONFIG, &[("product.yaml", &policy)]).problems.join("\n");
+        assert!(problems.contains("nested more than") || problems.contains("not valid YAML"), "{open}: {problems}");
+    }
+}

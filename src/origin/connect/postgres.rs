@@ -7,7 +7,7 @@ use super::parameters;
 use super::relay::{Protocol, Relay, Target};
 use super::tls::{Mode, Tls};
 use crate::config::{SEVERAL_HOSTS, Secret};
-use crate::origin::driver::postgres::Session;
+use crate::origin::driver::postgres::PostgresConnection;
 use settings::Settings;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
@@ -52,14 +52,14 @@ impl Server {
         format!("postgres://{user}@{place}:{port}/{}{}", database.unwrap_or_default(), settings.unwrap_or_default())
     }
 
-    pub async fn connect(&self, timeout: Duration) -> sqlx::Result<Session> {
+    pub async fn connect(&self, timeout: Duration) -> sqlx::Result<PostgresConnection> {
         // A pooler refuses these settings, or ignores them.
         match self.open(self.options.clone().options(self.settings.added(timeout))).await {
             Ok(mut connection) => {
                 const APPLIED: &str = "SELECT count(*) = 2 FROM pg_catalog.pg_settings WHERE source = 'client' \
                     AND name IN ('default_transaction_read_only', 'statement_timeout')";
                 if connection.fetch_one(APPLIED).await?.try_get(0)? {
-                    return Ok(Session { connection, begin: None });
+                    return Ok(PostgresConnection::new(connection, None));
                 }
                 connection.close().await?;
             }
@@ -69,14 +69,14 @@ impl Server {
         self.connect_to_pooler(timeout).await
     }
 
-    async fn connect_to_pooler(&self, timeout: Duration) -> sqlx::Result<Session> {
+    async fn connect_to_pooler(&self, timeout: Duration) -> sqlx::Result<PostgresConnection> {
         // A proxy may pick the server by words in `options` that are no settings.
         let options = if self.settings.has_other_words { &self.options } else { &self.bare_options };
         let mut connection = self.open(options.clone().statement_cache_capacity(0)).await?;
         // A pooler also takes connections while its server is down, and a setting may be wrong.
         let begin = self.settings.begin(timeout);
         connection.execute(sqlx::AssertSqlSafe(format!("{begin}; ROLLBACK"))).await?;
-        Ok(Session { connection, begin: Some(begin.into()) })
+        Ok(PostgresConnection::new(connection, Some(begin.into())))
     }
 
     async fn open(&self, options: PgConnectOptions) -> sqlx::Result<PgConnection> {

@@ -1,6 +1,7 @@
 //! MySQL and MariaDB. Values are read from the binary protocol, since sqlx's types refuse zero dates and lose digits.
 
-use super::{Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, stream, unreadable};
+use super::rows::{Decoder, Outcome, Sink, bound, stream, unreadable};
+use super::types::{Argument, Class, Column, Description, Reading, Type};
 use crate::origin::cell::{Cell, date_text, time_text};
 use crate::origin::failure::Failure;
 use bytes::Buf;

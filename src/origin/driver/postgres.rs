@@ -2,9 +2,8 @@
 
 mod format;
 
-use super::{
-    Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, first_row, stream, unreadable,
-};
+use super::rows::{Decoder, Outcome, Sink, bound, first_row, is_finished, stream, unreadable};
+use super::types::{Argument, Class, Column, Description, Reading, Type};
 use crate::config::Driver;
 use crate::origin::cell::Cell;
 use crate::origin::failure::Failure;
@@ -17,13 +16,21 @@ use std::sync::Arc;
 
 const TEXT_FORM: &str = "cachegate_text_";
 
-pub struct Session {
-    pub connection: PgConnection,
+pub struct PostgresConnection {
+    connection: PgConnection,
     /// Behind a pooler, what opens each query's transaction. Settings for the session would leak to its other clients.
-    pub begin: Option<Arc<str>>,
+    begin: Option<Arc<str>>,
 }
 
-impl Session {
+impl PostgresConnection {
+    pub fn new(connection: PgConnection, begin: Option<Arc<str>>) -> Self {
+        Self { connection, begin }
+    }
+
+    pub async fn close(self) -> sqlx::Result<()> {
+        self.connection.close().await
+    }
+
     pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
         self.begin().await?;
         self.connection.clear_cached_statements().await?;
@@ -78,7 +85,7 @@ impl Session {
         self.begin().await?;
         let query = bound!(sql, arguments, |int: u64| int.to_string()).persistent(self.begin.is_none());
         let outcome = stream::<Field, _>(self.connection.fetch_many(query), sink).await;
-        if super::is_finished(&outcome) {
+        if is_finished(&outcome) {
             self.end().await?;
         }
         outcome

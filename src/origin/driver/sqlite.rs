@@ -2,7 +2,8 @@
 
 mod writers;
 
-use super::{Argument, Class, Column, Decoder, Description, Outcome, Reading, Sink, Type, bound, first_row, stream};
+use super::rows::{Decoder, Outcome, Sink, bound, first_row, is_finished, stream};
+use super::types::{Argument, Class, Column, Description, Reading, Type};
 use crate::clock::{AtomicMoment, Moment};
 use crate::origin::cell::Cell;
 use crate::origin::failure::{Failure, Fault};
@@ -13,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use writers::Writers;
 
-pub struct Session {
-    pub connection: SqliteConnection,
+pub struct SqliteFile {
+    connection: SqliteConnection,
     timeout: Duration,
     deadline: Deadline,
     schema_version: Option<i64>,
@@ -30,16 +31,20 @@ impl Drop for Deadline {
     }
 }
 
-impl Session {
-    pub async fn open(options: &SqliteConnectOptions, timeout: Duration) -> Result<Self, Failure> {
+impl SqliteFile {
+    pub async fn open(options: &SqliteConnectOptions, timeout: Duration, rows_ahead: usize) -> Result<Self, Failure> {
         let unopened = |error| Failure::new(Fault::Lost, format!("the file cannot be opened: {error}"));
         let writers = Writers::of(options.get_filename()).map_err(unopened)?;
         let options = options.clone().read_only(true).create_if_missing(false).pragma("query_only", "ON");
-        let mut connection = options.busy_timeout(timeout).row_buffer_size(64).with_regexp().connect().await?;
+        let mut connection = options.busy_timeout(timeout).row_buffer_size(rows_ahead).with_regexp().connect().await?;
         let deadline = Deadline(Arc::new(AtomicMoment::new(Moment::NEVER)));
         let watched = deadline.0.clone();
         connection.lock_handle().await?.set_progress_handler(10_000, move || Moment::now() < watched.get());
         Ok(Self { connection, timeout, deadline, schema_version: None, writers })
+    }
+
+    pub async fn close(self) -> sqlx::Result<()> {
+        self.connection.close().await
     }
 
     pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
@@ -65,7 +70,7 @@ impl Session {
         self.begin().await?;
         let rows = self.connection.fetch_many(bound!(sql, arguments, |int| int as f64));
         let outcome = stream::<Field, _>(rows, sink).await;
-        if super::is_finished(&outcome) {
+        if is_finished(&outcome) {
             self.end().await?;
         }
         outcome

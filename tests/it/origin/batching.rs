@@ -151,5 +151,5 @@ async fn a_batch_of_large_rows_is_split(database: Database) {
     for (id, row) in (1..).zip(things.fetch(1..=20).await) {
         assert!(row == Ok(format!(r#"{{"id":{id},"filler":"{}"}}"#, "x".repeat(SIZE))), "row {id}");
     }
-    assert!((3..=12).contains(&things.counts().sent), "{:?}", things.counts());
+    assert!((3..=21).contains(&things.counts().sent), "only the first query is given up: {:?}", things.counts());
 }

@@ -100,19 +100,17 @@ async fn slow_and_broken_queries_do_not_open_the_breaker(database: Database) {
     let mut config = OriginConfig { timeout: SHORT, slow_query: SHORT / 2, ..database.origin_config() };
     config.breaker.failures = 2;
     let origin = origin(&config);
-    let (slow, running) = match database.driver {
-        Driver::MySql => ("SELECT SLEEP(600), :key", "information_schema.processlist WHERE info LIKE 'SELECT SLEEP%'"),
-        Driver::Postgres => ("SELECT pg_sleep(600), :key", "pg_stat_activity WHERE wait_event = 'PgSleep'"),
-        Driver::Sqlite => (
-            "WITH RECURSIVE up (n) AS (SELECT :key UNION ALL SELECT n + 1 FROM up) SELECT MAX(n) FROM up",
-            "product WHERE FALSE",
-        ),
+    let slow = match database.driver {
+        Driver::MySql => "SELECT SLEEP(600), :key",
+        Driver::Postgres => "SELECT pg_sleep(600), :key",
+        Driver::Sqlite => {
+            "WITH RECURSIVE up (n) AS (SELECT :key UNION ALL SELECT n + 1 FROM up) SELECT MAX(n) FROM up, product"
+        }
     };
     let slow = Namespace::on(&origin, policy(slow, KeyType::Int));
     assert_eq!(slow.fetch(1..=3).await, vec![Err(Error::OriginTimeout); 3]);
     assert_eq!((slow.counts().slow, slow.counts().failed), (3, 3));
-    let running = format!("SELECT COUNT(*) FROM {running}");
-    eventually("the database ends the queries", async || database.rows(&running).await[0][0] == "0").await;
+    assert_no_query_runs(&database).await;
 
     let broken = Namespace::on(&origin, policy("SELECT * FROM missing WHERE id = :key", KeyType::Int));
     for key in 0..10 {
@@ -120,6 +118,20 @@ async fn slow_and_broken_queries_do_not_open_the_breaker(database: Database) {
     }
     assert!(!origin.status().breaker_open);
     assert_eq!(Namespace::on(&origin, unbatched()).get(1).await, product(1));
+}
+
+async fn assert_no_query_runs(database: &Database) {
+    let running = match database.driver {
+        Driver::MySql => "information_schema.processlist WHERE info LIKE 'SELECT SLEEP%'",
+        Driver::Postgres => "pg_stat_activity WHERE wait_event = 'PgSleep'",
+        Driver::Sqlite => {
+            // In this mode a running query holds a lock, which makes the next statement fail.
+            assert_eq!(database.rows("PRAGMA journal_mode").await[0][0], "delete");
+            return database.execute("BEGIN EXCLUSIVE; COMMIT").await;
+        }
+    };
+    let running = format!("SELECT COUNT(*) FROM {running}");
+    eventually("the database ends the queries", async || database.rows(&running).await[0][0] == "0").await;
 }
 
 async fn dead_connections_are_replaced(database: Database) {

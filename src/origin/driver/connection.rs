@@ -1,0 +1,61 @@
+//! A connection to any of the three databases.
+
+use super::rows::{Outcome, Sink, first_row};
+use super::types::{Argument, Description};
+use super::{mysql, postgres, sqlite};
+use crate::origin::failure::Failure;
+use sqlx::{Connection as _, MySqlConnection};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub enum Connection {
+    MySql(MySqlConnection),
+    Postgres(postgres::PostgresConnection),
+    Sqlite(sqlite::SqliteFile),
+}
+
+impl Connection {
+    /// Prepares `sql` afresh, without running it.
+    pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
+        match self {
+            Self::MySql(connection) => mysql::describe(connection, sql).await,
+            Self::Postgres(connection) => connection.describe(sql).await,
+            Self::Sqlite(connection) => connection.describe(sql).await,
+        }
+    }
+
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+        match self {
+            Self::MySql(connection) => mysql::run(connection, sql, arguments, sink).await,
+            Self::Postgres(connection) => connection.run(sql, arguments, sink).await,
+            Self::Sqlite(connection) => connection.run(sql, arguments, sink).await,
+        }
+    }
+
+    /// The first row of a question about the schema, as text, or nothing. It is sent as plain text.
+    pub async fn ask(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
+        match self {
+            Self::MySql(connection) => first_row!(connection, sql),
+            Self::Postgres(connection) => connection.ask(sql).await,
+            Self::Sqlite(connection) => connection.ask(sql).await,
+        }
+    }
+
+    /// A SQLite connection would go on reading a file that has been replaced, and keep the old one's WAL beside the
+    /// new one. Opening one is cheap, so each load does.
+    pub fn may_lie_idle(&self) -> bool {
+        !matches!(self, Self::Sqlite(_))
+    }
+
+    /// Says goodbye, which keeps a warning out of the server's log.
+    pub async fn close(self) {
+        let closing = async {
+            match self {
+                Self::MySql(connection) => connection.close().await,
+                Self::Postgres(connection) => connection.close().await,
+                Self::Sqlite(connection) => connection.close().await,
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_millis(200), closing).await;
+    }
+}
