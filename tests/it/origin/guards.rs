@@ -125,9 +125,9 @@ async fn assert_no_query_runs(database: &Database) {
         Driver::MySql => "information_schema.processlist WHERE info LIKE 'SELECT SLEEP%'",
         Driver::Postgres => "pg_stat_activity WHERE wait_event = 'PgSleep'",
         Driver::Sqlite => {
-            // In this mode a running query holds a lock, which makes the next statement fail.
-            assert_eq!(database.rows("PRAGMA journal_mode").await[0][0], "delete");
-            return database.execute("BEGIN EXCLUSIVE; COMMIT").await;
+            // A checkpoint reports `busy` while a query still reads the state before this write.
+            database.execute("INSERT INTO product VALUES (2, 'product 2')").await;
+            return assert_eq!(database.rows("PRAGMA wal_checkpoint(TRUNCATE)").await[0][0], "0");
         }
     };
     let running = format!("SELECT COUNT(*) FROM {running}");

@@ -66,30 +66,34 @@ async fn a_query_that_hangs_is_not_sent_for_each_key(database: Database) {
 }
 
 async fn hanging_namespaces_leave_a_connection(database: Database) {
-    assert_unaffected_by_three(database, None).await;
+    assert_unaffected_by_three(database, 16, None, 12).await;
 }
 
 async fn hanging_namespaces_leave_some_of_the_rate(database: Database) {
-    assert_unaffected_by_three(database, Some(12)).await;
+    assert_unaffected_by_three(database, 64, Some(20), 16).await;
 }
 
-async fn assert_unaffected_by_three(database: Database, max_queries_per_second: Option<u32>) {
+/// The first hanging namespace runs `first` queries, and the others one each.
+async fn assert_unaffected_by_three(
+    database: Database,
+    max_connections: usize,
+    max_queries_per_second: Option<u32>,
+    first: usize,
+) {
     database.create_products(50).await;
     let proxy = Proxy::start(database.port()).await;
     let url = Secret::new(database.url_through(proxy.port()));
-    let origin = origin(&OriginConfig { url, max_queries_per_second, ..database.origin_config() });
+    let origin = origin(&OriginConfig { url, max_connections, max_queries_per_second, ..database.origin_config() });
     let hanging = Policy { batch: false, ..policy(&PRODUCT.replace("name", "'held' AS h"), KeyType::Int) };
     proxy.hold_replies_containing("held");
-    // The first takes all that is common, and the others one query each.
-    let common = if max_queries_per_second.is_some() { 9 } else { 12 };
     let mut held = Vec::new();
-    for running in common..common + 3 {
-        held.push(Namespace::on(&origin, hanging.clone()).fetch(1..=13));
+    for running in first..first + 3 {
+        held.push(Namespace::on(&origin, hanging.clone()).fetch(1..=21));
         eventually("its queries hang", async || proxy.replies_held() >= running).await;
     }
     let healthy = Namespace::on(&origin, policy(PRODUCT, KeyType::Int));
     assert_eq!(healthy.fetch(1..=50).await, (1..=50).map(product).collect::<Vec<_>>());
-    assert_eq!(proxy.replies_held(), common + 2);
+    assert_eq!(proxy.replies_held(), first + 2);
     proxy.release();
     assert!(join_all(held).await.concat().iter().all(Result::is_ok));
 }
