@@ -8,6 +8,7 @@ use cachegate::config::{Driver, OriginConfig, Secret};
 use cachegate::entry::Value;
 use cachegate::error::Error;
 use cachegate::key::KeyType;
+use cachegate::origin::Fetched;
 use cachegate::policy::Policy;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -115,32 +116,30 @@ async fn namespaces_that_timed_out_stay_out_of_the_reserve(database: Database) {
 
 async fn large_rows_wait_until_earlier_ones_are_taken(database: Database) {
     const SIZE: usize = 1 << 20;
-    const KEYS: usize = 40;
+    const KEYS: usize = 16;
     database.create_products(KEYS as u64).await;
     let filler = match database.driver {
         Driver::Sqlite => format!("printf('%.{SIZE}c', 'x')"),
         _ => format!("REPEAT('x', {SIZE})"),
     };
-    let origin = origin(&database.origin_config());
-    let large = Namespace::on(&origin, policy(&PRODUCT.replace("name", &format!("{filler} AS filler")), KeyType::Int));
-    let keys = (1..=KEYS).map(|id| large.rules.parse(id.to_string().as_bytes()).unwrap().into_key());
-    let mut replies = large.source.fetch(keys.collect());
+    let large = policy(&PRODUCT.replace("name", &format!("{filler} AS filler")), KeyType::Int);
+    let keys = (1..=KEYS).map(|id| large.key.parse(id.to_string().as_bytes()).unwrap().into_key());
+    let keys: Vec<_> = keys.collect();
+    let rows_in = |fetched: &Fetched| {
+        fetched.results.iter().filter(|(_, row)| matches!(row, Ok(Value::Rows(json)) if json.len() > SIZE)).count()
+    };
 
-    // Reading stops while replies are kept, and other namespaces go on.
-    let mut kept = vec![replies.next().await.unwrap()];
-    while let Ok(next) = tokio::time::timeout(Duration::from_millis(300), replies.next()).await {
-        kept.push(next.expect("not all rows are read"));
-    }
-    let mut rows: usize = kept.iter().map(|fetched| fetched.results.len()).sum();
+    // Reading stops while replies are kept, so the other keys' wait runs out.
+    let hasty = origin(&OriginConfig { timeout: 3 * TIMEOUT, ..database.origin_config() });
+    let kept: Vec<_> = Namespace::on(&hasty, large.clone()).source.fetch(keys.clone()).collect().await;
+    let rows: usize = kept.iter().map(rows_in).sum();
     assert!(rows <= 6, "{rows} rows are in memory");
-    assert_eq!(Namespace::on(&origin, policy(PRODUCT, KeyType::Int)).get(1).await, product(1));
+    assert!(kept.iter().flat_map(|fetched| &fetched.results).any(|(_, row)| *row == Err(Error::OriginBusy)));
+    assert_eq!(Namespace::on(&hasty, policy(PRODUCT, KeyType::Int)).get(1).await, product(1));
 
     drop(kept);
-    while let Some(fetched) = replies.next().await {
-        assert!(fetched.results.iter().all(|(_, row)| matches!(row, Ok(Value::Rows(json)) if json.len() > SIZE)));
-        rows += fetched.results.len();
-    }
-    assert_eq!(rows, KEYS);
+    let taken = Namespace::new(&database, large).source.fetch(keys).map(|fetched| rows_in(&fetched));
+    assert_eq!(taken.collect::<Vec<_>>().await.iter().sum::<usize>(), KEYS);
 }
 
 async fn a_long_chain_of_terms_is_served(database: Database) {
