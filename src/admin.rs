@@ -5,7 +5,7 @@ mod metrics;
 mod page;
 mod transport;
 
-use crate::{engine::Engine, status::Status};
+use crate::{engine::Engine, inbound::Auth, status::Status};
 use access::{Access, Refusal};
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -16,14 +16,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
-/// Whether the value of an `authorization` header has the admin grant.
-pub type IsAdmin = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
-
 pub struct Admin {
     pub engine: Arc<Engine>,
     pub ready: Arc<AtomicBool>,
     /// `None` when no `auth` is configured.
-    pub is_admin: Option<IsAdmin>,
+    pub auth: Option<Arc<Auth>>,
+    pub max_connections: usize,
 }
 
 struct Context {
@@ -35,7 +33,7 @@ struct Context {
 
 pub async fn serve(listener: TcpListener, admin: Admin, shutdown: CancellationToken) {
     let loopback = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
-    let access = if loopback { Access::Loopback } else { Access::Remote(admin.is_admin) };
+    let access = if loopback { Access::Loopback } else { Access::Remote(admin.auth) };
     let context = Context { engine: admin.engine, ready: admin.ready, access, rendering: Arc::default() };
     let router = Router::new()
         .route("/healthz", get("ok\n"))
@@ -45,7 +43,7 @@ pub async fn serve(listener: TcpListener, admin: Admin, shutdown: CancellationTo
         .route("/", get(status_page))
         .layer(middleware::map_response(forbid_caching_and_sniffing))
         .with_state(Arc::new(context));
-    shutdown.run_until_cancelled(transport::serve(listener, router)).await;
+    shutdown.run_until_cancelled(transport::serve(listener, router, admin.max_connections)).await;
 }
 
 impl Context {

@@ -1,29 +1,16 @@
-//! The gRPC services and their transport.
+//! The gRPC services.
 //!
-//! A call goes `listener` → `connection` → `pump` → `router` → `cache` or `admin`, and back through `reply` and `stream`.
+//! A call goes `server` → `transport` → `router` → `cache` or `admin`, and its reply back through `transport`.
 
 mod admin;
-mod auth;
-mod buffers;
 mod cache;
-mod codec;
-mod connection;
-mod faults;
 mod health;
-mod lifetime;
-mod listener;
-mod memory;
-mod pump;
-mod reply;
 mod request;
 mod router;
+mod server;
 mod status;
-mod stream;
-mod tls;
+mod transport;
 
-pub use auth::Auth;
 pub use health::Health;
-pub use listener::Server;
-pub use reply::MAX_REPLY_BYTES;
 pub use request::MAX_REQUEST_BYTES;
-pub use tls::Tls;
+pub use server::Server;

@@ -22,6 +22,7 @@ pub mod entry;
 pub mod error;
 pub mod fence;
 pub mod grpc;
+pub mod inbound;
 pub mod key;
 pub mod l1;
 pub mod l2;

@@ -1,3 +1,4 @@
+use cachegate::telemetry::{flush_stderr, write_stderr};
 use clap::Parser;
 use std::process::ExitCode;
 use tokio::runtime::Builder;
@@ -10,12 +11,16 @@ fn main() -> ExitCode {
     let cli = cachegate::cli::Cli::parse();
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
-    match run(cli) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(message) => {
-            message.lines().for_each(|line| eprintln!("error: {line}"));
-            ExitCode::FAILURE
-        }
+    // A panic is logged like any line, and so has to be flushed too.
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli)));
+    if let Ok(Err(message)) = &outcome {
+        message.lines().for_each(|line| write_stderr(format!("error: {line}\n").as_bytes()));
+    }
+    flush_stderr();
+    match outcome {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(_)) => ExitCode::FAILURE,
+        Err(panic) => std::panic::resume_unwind(panic),
     }
 }
 

@@ -1,20 +1,25 @@
 //! The wiring, and the order of starting and stopping.
 
+mod tasks;
+
 use crate::admin::{self, Admin};
-use crate::config::{self, Config};
+use crate::config::{self, Config, ConnectionsConfig};
 use crate::engine::Engine;
-use crate::grpc::{Auth, Health, Server, Tls};
+use crate::grpc::{self, Health};
+use crate::inbound::{Auth, Inbound, Memory, OpenFiles, Tls};
 use crate::policy::Policy;
+use crate::telemetry;
 use std::sync::Arc;
 use std::time::Duration;
+use tasks::Tasks;
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 /// How long the admin listener gets to finish its requests.
 const ADMIN_DRAIN: Duration = Duration::from_millis(500);
+const ADMIN_LISTENER: &str = "the admin listener";
+const GRPC_LISTENER: &str = "the gRPC listener";
 
 pub struct Listeners {
     pub grpc: TcpListener,
@@ -22,6 +27,8 @@ pub struct Listeners {
 }
 
 /// Serves until `shutdown`. Then it turns readiness off, waits, drains and gives up the lease.
+///
+/// If a background task ends sooner, it stops in the same way but without the wait, and returns which one it was.
 pub async fn run(
     config: Config,
     policies: Vec<Policy>,
@@ -29,44 +36,58 @@ pub async fn run(
     shutdown: CancellationToken,
 ) -> Result<(), String> {
     let tls = config.tls.as_ref().map(Tls::load).transpose()?;
+    let open_files = OpenFiles::share_out(&config)?;
     let engine = Engine::start(&config, policies.clone())?;
     let auth = Arc::new(Auth::new(config.auth.clone()));
     let health = Health::not_ready().await;
     let (draining, stopped) = (CancellationToken::new(), CancellationToken::new());
 
-    let is_admin = config.auth.as_ref().map(|_| auth.clone());
-    let is_admin = is_admin.map(|auth| Arc::new(move |authorization: &[u8]| auth.is_admin(authorization)) as _);
-    let admin = Admin { engine: engine.clone(), ready: health.flag(), is_admin };
-    let admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(listeners.admin, admin, stopped.clone())));
-
-    let mut watchers = JoinSet::new();
+    let mut tasks = Tasks::default();
+    let admin = Admin {
+        engine: engine.clone(),
+        ready: health.flag(),
+        auth: config.auth.is_some().then(|| auth.clone()),
+        max_connections: open_files.admin,
+    };
+    tasks.spawn(ADMIN_LISTENER, admin::serve(listeners.admin, admin, stopped.clone()));
     let watched = engine.clone();
     let apply = move |policies, problems| watched.apply(policies, problems);
-    watchers.spawn(config::watch_policies(&config, policies, apply, shutdown.clone()));
+    tasks.spawn("the policy watcher", config::watch_policies(&config, policies, apply, draining.clone()));
     if let Some(tls) = &tls {
-        watchers.spawn(tls.clone().follow_files());
+        tasks.spawn("the TLS watcher", tls.clone().follow_files());
     }
+    tasks.spawn("the export of traces", telemetry::export_ended());
 
-    shutdown.run_until_cancelled(engine.joined()).await.transpose()?;
-    let server = Server::new(&config, engine.clone(), auth, &health, tls);
-    let grpc = AbortOnDropHandle::new(tokio::spawn(server.serve(listeners.grpc, draining.clone())));
+    let joined = tasks.supervise(shutdown.run_until_cancelled(engine.joined())).await?;
+    joined.transpose()?;
+    let limits = ConnectionsConfig { max: open_files.callers, ..config.connections };
+    let inbound = Inbound::new(limits, Memory::new(config.l1_capacity), tls, config.shutdown.drain);
+    let grpc = grpc::Server::new(engine.clone(), auth, &health, limits.max_streams);
+    tasks.spawn(GRPC_LISTENER, inbound.serve(listeners.grpc, grpc, draining.clone()));
 
-    if shutdown.run_until_cancelled(engine.warmed()).await.is_some() {
-        health.set_ready(true).await;
-        tracing::info!("ready");
-        shutdown.cancelled().await;
-        health.set_ready(false).await;
-        // Load balancers take a while to notice, and go on sending calls meanwhile.
-        tracing::info!(delay = ?config.shutdown.delay, "shutting down");
-        sleep(config.shutdown.delay).await;
-    }
+    let served = tasks.supervise(be_ready(&engine, &health, &shutdown, config.shutdown.delay)).await;
 
+    health.set_ready(false).await;
     draining.cancel();
     health.end_watches().await;
-    let drained = grpc.await;
+    let drained = tasks.join(GRPC_LISTENER).await;
     engine.stop().await;
     stopped.cancel();
-    let _ = timeout(ADMIN_DRAIN, admin).await;
+    let _ = timeout(ADMIN_DRAIN, tasks.join(ADMIN_LISTENER)).await;
     tracing::info!("stopped");
-    drained.map_err(|error| format!("the gRPC listener failed: {error}"))
+    served.and(drained)
+}
+
+/// Keeps readiness on from the end of the warm-up until `shutdown`, and then waits for `delay`.
+async fn be_ready(engine: &Engine, health: &Health, shutdown: &CancellationToken, delay: Duration) {
+    if shutdown.run_until_cancelled(engine.warmed()).await.is_none() {
+        return;
+    }
+    health.set_ready(true).await;
+    tracing::info!("ready");
+    shutdown.cancelled().await;
+    health.set_ready(false).await;
+    // Load balancers take a while to notice, and go on sending calls meanwhile.
+    tracing::info!(?delay, "shutting down");
+    sleep(delay).await;
 }

@@ -1,14 +1,18 @@
 //! Logs and traces.
 
+mod environment;
 mod export;
 mod logs;
 mod malformed;
 mod sampling;
+mod stderr;
 mod throttle;
 mod trace;
 
+pub use export::export_ended;
 pub use logs::LogFormat;
 pub use malformed::{Malformed, take_malformed};
+pub use stderr::{dropped_log_lines, flush_stderr, write_stderr};
 pub use throttle::Throttle;
 pub use trace::{Stage, Trace};
 
@@ -23,23 +27,15 @@ pub struct Telemetry {
 
 /// Sets up this process's logs from `RUST_LOG` and its traces from `OTEL_*`. Needs no runtime.
 pub fn init(format: LogFormat) -> Result<Telemetry, String> {
+    stderr::start()?;
     let logs = logs::layer(format)?;
     let export = Export::from_env()?;
     let traces = export.as_ref().map(|export| trace::layer(export.tracer()));
     let subscriber = tracing_subscriber::registry().with(logs).with(traces).with(malformed::layer());
     subscriber.try_init().map_err(|error| error.to_string())?;
+    logs::log_panics();
     if let Some(export) = &export {
         trace::enable(export.tracer(), sampling::Sampling::from_env());
     }
     Ok(Telemetry { _export: export })
-}
-
-/// OpenTelemetry treats an empty variable as unset.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// A variable that names one of several choices, in any letter case.
-fn choice(name: &str) -> Option<String> {
-    variable(name).map(|value| value.to_ascii_lowercase())
 }

@@ -1,16 +1,17 @@
 //! Who may see the status page and its data.
 
-use super::IsAdmin;
+use crate::inbound::Auth;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header, uri::Authority};
 use axum::response::{IntoResponse, Response};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 pub const CHALLENGE: [(HeaderName, &str); 1] = [(header::WWW_AUTHENTICATE, "Bearer")];
 
 /// Follows the listener's address and not the peer's, since a sidecar proxy makes every peer look local.
 pub enum Access {
     Loopback,
-    Remote(Option<IsAdmin>),
+    Remote(Option<Arc<Auth>>),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,8 +31,8 @@ impl Access {
             // Any web site can point a name of its own at 127.0.0.1, but the browser then sends that name.
             Self::Loopback => host.is_some_and(names_loopback).then_some(()).ok_or(Refusal::ForeignHost),
             Self::Remote(None) => Err(Refusal::NoAuth),
-            Self::Remote(Some(is_admin)) => match headers.get(header::AUTHORIZATION) {
-                Some(authorization) if is_admin(authorization.as_bytes()) => Ok(()),
+            Self::Remote(Some(auth)) => match headers.get(header::AUTHORIZATION) {
+                Some(authorization) if auth.is_admin(authorization.as_bytes()) => Ok(()),
                 _ => Err(Refusal::TokenNeeded),
             },
         }

@@ -1,6 +1,7 @@
 //! A status snapshot in Prometheus's text format. Counting thus costs a call nothing more, and no key is shown.
 
 use crate::status::{Latency, NamespaceStatus, OriginStatus, RedisStatus, Status};
+use crate::telemetry;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use prometheus_client::collector::Collector;
@@ -38,6 +39,8 @@ fn replica(out: &mut Output, status: &Status) -> fmt::Result {
     let (l1, refresh) = (status.l1, status.refresh);
     out.gauges("build_info", "Always 1; the label gives the version.", [([("version", &*status.version)], 1)])?;
     out.single("uptime_seconds", "Time since the process started.", ConstGauge::new(seconds(status.uptime_ms)))?;
+    let dropped = ConstCounter::new(telemetry::dropped_log_lines());
+    out.single("log_lines_dropped", "Log lines that standard error was too slow to take.", dropped)?;
     out.gauge("policy_problems", "Problems in the policy files on disk.", status.policy_problems.len() as u64)?;
     out.gauge("l1_entries", "Entries in L1.", l1.entries)?;
     out.gauge("l1_bytes", "Size of the entries in L1.", l1.bytes)?;

@@ -2,7 +2,7 @@
 
 use super::output::{counted, print_line, printable};
 use crate::config::{self, Config, Inspection, OriginConfig};
-use crate::grpc::Tls;
+use crate::inbound::Tls;
 use crate::origin::Origin;
 use crate::policy::Policy;
 use crate::redis::Redis;

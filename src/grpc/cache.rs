@@ -1,16 +1,13 @@
 //! `CacheService`.
 
-use super::auth::{Grant, Identity};
-use super::codec::{Answers, Lean};
-use super::memory::Room;
-use super::reply::{self, LargeReply};
-use super::request::within;
-use super::router::{Answering, Peer, bare_request};
+use super::request::bare_request;
 use super::status::is_fault_of_server;
+use super::transport::{Answering, Answers, LargeReply, Lean};
 use crate::answer::Answer;
 use crate::engine::{Call, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};
 use crate::error::CallError;
-use crate::pb::wire::{self, GetResponse};
+use crate::inbound::{Grant, Identity, Peer, read, within};
+use crate::pb::wire;
 use crate::telemetry::Trace;
 use bytes::Bytes;
 use http::HeaderValue;
@@ -89,66 +86,41 @@ impl Handler {
         Call { require_fresh, allow_fallback, timeout: self.timeout, trace: self.trace.as_deref() }
     }
 
-    /// Fills `answers`, and returns the room for them if they make a large reply.
-    async fn read(
-        &self,
-        namespace: &[u8],
-        keys: &[Bytes],
-        mut call: Call<'_>,
-        answers: &mut [GetResponse],
-    ) -> Result<Option<Room>, CallError> {
-        let Peer { services, account } = &*self.peer;
-        services.auth.require(self.identity, Grant::Read(namespace))?;
-        let mut reserved: Option<Room> = None;
-        loop {
-            let mut found = vec![Answer::default(); keys.len()];
-            services.engine.get(namespace, keys, call, &mut found).await?;
-            answers.iter_mut().zip(found).for_each(|(message, answer)| *message = to_message(answer));
-            let size = reply::size(answers)?;
-            if !account.needs_room(size) {
-                return Ok(None);
-            }
-            if let Some(room) = reserved.filter(|room| room.bytes >= size).or_else(|| account.try_reserve(size)) {
-                return Ok(Some(room));
-            }
-            // To wait with the rows in hand would keep them in memory after L1 has let them go.
-            answers.fill(GetResponse::default());
-            reserved = Some(Box::pin(within(&mut call.timeout, account.reserve(size))).await?);
-        }
-    }
-
     async fn invalidating(
         &self,
         namespace: &[u8],
         work: impl Future<Output = Result<(), CallError>>,
     ) -> Result<(), CallError> {
-        self.peer.services.auth.require(self.identity, Grant::Invalidate(namespace))?;
-        within(&mut { self.timeout }, work).await?
+        self.peer.auth.require(self.identity, Grant::Invalidate(namespace))?;
+        let mut time_left = self.timeout;
+        within(&mut time_left, work).await?
     }
 
-    async fn get(&self, request: wire::GetRequest) -> Result<Response<GetResponse>, Status> {
+    async fn get(&self, request: wire::GetRequest) -> Result<Response<Answer>, Status> {
         let wire::GetRequest { namespace, key, require_fresh, allow_fallback } = request;
-        let (call, mut answer) = (self.call(require_fresh, allow_fallback), GetResponse::default());
-        let outcome = self.read(&namespace, slice::from_ref(&key), call, slice::from_mut(&mut answer)).await;
+        let (call, mut answer) = (self.call(require_fresh, allow_fallback), Answer::default());
+        let outcome =
+            read(&self.peer, self.identity, &namespace, slice::from_ref(&key), call, slice::from_mut(&mut answer))
+                .await;
         Ok(match self.finish(outcome.map_err(|failure| failure.error.into()))? {
             Some(room) => LargeReply::response(vec![answer], room),
             None => Response::new(answer),
         })
     }
 
-    async fn batch_get(&self, request: wire::BatchGetRequest) -> Result<Response<wire::BatchGetResponse>, Status> {
+    async fn batch_get(&self, request: wire::BatchGetRequest) -> Result<Response<Vec<Answer>>, Status> {
         let wire::BatchGetRequest { namespace, keys, require_fresh, allow_fallback } = request;
-        let mut results: Vec<_> = keys.iter().map(|_| GetResponse::default()).collect();
-        let outcome = self.read(&namespace, &keys, self.call(require_fresh, allow_fallback), &mut results).await;
+        let (call, mut results) = (self.call(require_fresh, allow_fallback), vec![Answer::default(); keys.len()]);
+        let outcome = read(&self.peer, self.identity, &namespace, &keys, call, &mut results).await;
         Ok(match self.finish(outcome)? {
             Some(room) => LargeReply::response(results, room),
-            None => Response::new(wire::BatchGetResponse { results }),
+            None => Response::new(results),
         })
     }
 
     async fn invalidate(&self, request: wire::InvalidateRequest) -> Result<Response<wire::InvalidateResponse>, Status> {
         let wire::InvalidateRequest { namespace, keys } = request;
-        self.finish(self.invalidating(&namespace, self.peer.services.engine.invalidate(&namespace, &keys)).await)?;
+        self.finish(self.invalidating(&namespace, self.peer.engine.invalidate(&namespace, &keys)).await)?;
         Ok(Response::new(wire::InvalidateResponse {}))
     }
 
@@ -156,27 +128,21 @@ impl Handler {
         &self,
         request: wire::InvalidateNamespaceRequest,
     ) -> Result<Response<wire::InvalidateNamespaceResponse>, Status> {
-        let namespace = request.namespace;
-        self.finish(self.invalidating(&namespace, self.peer.services.engine.invalidate_namespace(&namespace)).await)?;
+        let wire::InvalidateNamespaceRequest { namespace } = request;
+        self.finish(self.invalidating(&namespace, self.peer.engine.invalidate_namespace(&namespace)).await)?;
         Ok(Response::new(wire::InvalidateNamespaceResponse {}))
     }
 }
 
-fn to_message(answer: Answer) -> GetResponse {
-    let (found, age_ms) = (answer.json.is_some(), answer.age.as_millis() as u64);
-    let (tier, freshness) = (answer.tier as i32 + 1, answer.freshness as i32 + 1);
-    GetResponse { found, json: answer.json.unwrap_or_default(), tier, freshness, age_ms }
-}
-
-async fn unary<Asked, Answer, Work>(
+async fn unary<Asked, Reply, Work>(
     encoding: Option<HeaderValue>,
     body: Bytes,
     method: impl Fn(Asked) -> Work,
 ) -> http::Response<tonic::body::Body>
 where
     Asked: Message + Default + 'static,
-    Answer: Answers + Send + 'static,
-    Work: Future<Output = Result<Response<Answer>, Status>>,
+    Reply: Answers + Send + 'static,
+    Work: Future<Output = Result<Response<Reply>, Status>>,
 {
     // tonic allocates what a message says its length is.
     let mut grpc = Grpc::new(Lean::default()).max_decoding_message_size(body.len());
@@ -185,12 +151,12 @@ where
 
 struct Unary<F>(F);
 
-impl<F, Asked, Answer, Work> UnaryService<Asked> for Unary<F>
+impl<F, Asked, Reply, Work> UnaryService<Asked> for Unary<F>
 where
     F: Fn(Asked) -> Work,
-    Work: Future<Output = Result<Response<Answer>, Status>>,
+    Work: Future<Output = Result<Response<Reply>, Status>>,
 {
-    type Response = Answer;
+    type Response = Reply;
     type Future = Work;
 
     fn call(&mut self, request: Request<Asked>) -> Work {

@@ -1,13 +1,13 @@
 //! Takes in a request's deadline and body, within limits.
 
-use super::lifetime::PATIENCE_WHEN_SCARCE;
-use super::memory::{Account, Held};
-use super::stream::Incoming;
+use super::transport::{Incoming, PREFIX_BYTES};
 use crate::engine::MAX_INVALIDATE_KEYS;
 use crate::error::Error;
+use crate::inbound::{Account, Held, PATIENCE_WHEN_SCARCE, within};
 use crate::key::MAX_KEY_BYTES;
 use bytes::Bytes;
 use futures_util::FutureExt;
+use http::{HeaderValue, Request};
 use http_body::Body;
 use http_body_util::BodyExt;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
@@ -17,8 +17,6 @@ use tokio::time::{Instant, timeout};
 
 /// The largest valid request, with a margin.
 pub const MAX_REQUEST_BYTES: usize = MAX_INVALIDATE_KEYS * (MAX_KEY_BYTES + 16);
-/// A gRPC message starts with a compression flag and its length.
-pub const PREFIX_BYTES: usize = 5;
 const MAX_UPLOAD_TIME: Duration = Duration::from_secs(30);
 /// A request of this size is covered by the charge that every running call bears.
 const SMALL_REQUEST: usize = 1 << 10;
@@ -42,13 +40,13 @@ pub fn parse_timeout(value: &[u8]) -> Result<Duration, Error> {
     }
 }
 
-/// Runs `work` for no longer than `left`, and takes the time it took off that.
-pub async fn within<T>(left: &mut Option<Duration>, work: impl Future<Output = T>) -> Result<T, Error> {
-    let Some(left) = left else { return Ok(work.await) };
-    let began = Instant::now();
-    let outcome = timeout(*left, work).await;
-    *left = left.saturating_sub(began.elapsed());
-    outcome.map_err(|_| Error::DeadlineExceeded)
+/// With the one header that tonic reads.
+pub fn bare_request<B>(encoding: Option<HeaderValue>, body: B) -> Request<B> {
+    let mut request = Request::new(body);
+    if let Some(encoding) = encoding {
+        request.headers_mut().insert("grpc-encoding", encoding);
+    }
+    request
 }
 
 /// A body's first frame, if it has arrived.

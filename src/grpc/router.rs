@@ -1,18 +1,17 @@
 //! Checks a call's headers before any of its body is kept, and hands it to its service.
 
 use super::admin::Admin;
-use super::auth::{Auth, Grant, Identity};
 use super::cache::{Handler, Method};
 use super::health::Health;
-use super::memory::Account;
-use super::request::{self, MAX_REQUEST_BYTES, Received, parse_timeout};
-use super::stream::Incoming;
+use super::request::{self, MAX_REQUEST_BYTES, Received, bare_request, parse_timeout};
+use super::transport::{Answering, Incoming};
 use crate::engine::Engine;
+use crate::inbound::{Grant, Identity, Peer};
 use crate::pb::cache_service_server::SERVICE_NAME;
 use crate::pb::{self, admin_service_server::AdminServiceServer};
 use crate::telemetry::Trace;
 use bytes::Bytes;
-use futures_util::{TryFutureExt, future::BoxFuture};
+use futures_util::TryFutureExt;
 use h2::RecvStream;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::Full;
@@ -24,33 +23,20 @@ use tower_service::Service;
 /// For every service but `CacheService`.
 const MAX_OTHER_REQUEST_BYTES: usize = 4 << 10;
 
-pub struct Services {
-    pub engine: Arc<Engine>,
-    pub auth: Arc<Auth>,
-    others: Routes,
-}
-
-impl Services {
-    pub fn new(engine: Arc<Engine>, auth: Arc<Auth>, health: &Health) -> Self {
-        const BUILT_IN: &str = "the descriptors were compiled with the program";
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(pb::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let limit = MAX_OTHER_REQUEST_BYTES;
-        let others = Routes::new(AdminServiceServer::new(Admin(engine.clone())).max_decoding_message_size(limit))
-            .add_service(health.service().max_decoding_message_size(limit))
-            .add_service(reflection().build_v1().expect(BUILT_IN).max_decoding_message_size(limit))
-            .add_service(reflection().build_v1alpha().expect(BUILT_IN).max_decoding_message_size(limit));
-        Self { engine, auth, others: others.prepare() }
-    }
-}
-
-/// What the calls of one connection share.
-pub struct Peer {
-    pub services: Arc<Services>,
-    pub account: Arc<Account>,
+/// Every service but `CacheService`, as tonic generates them.
+pub fn other_services(engine: Arc<Engine>, health: &Health) -> Routes {
+    const BUILT_IN: &str = "the descriptors were compiled with the program";
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(pb::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let limit = MAX_OTHER_REQUEST_BYTES;
+    let others = Routes::new(AdminServiceServer::new(Admin(engine)).max_decoding_message_size(limit))
+        .add_service(health.service().max_decoding_message_size(limit))
+        .add_service(reflection().build_v1().expect(BUILT_IN).max_decoding_message_size(limit))
+        .add_service(reflection().build_v1alpha().expect(BUILT_IN).max_decoding_message_size(limit));
+    others.prepare()
 }
 
 #[derive(PartialEq, Eq)]
@@ -82,9 +68,7 @@ struct Admitted {
     handler: Handler,
 }
 
-pub type Answering = BoxFuture<'static, Response<Body>>;
-
-pub fn route(peer: Arc<Peer>, request: Request<RecvStream>) -> Answering {
+pub fn route(peer: Arc<Peer>, others: &Routes, request: Request<RecvStream>) -> Answering {
     let (head, body) = request.into_parts();
     if !head.headers.get(CONTENT_TYPE).is_some_and(is_grpc) {
         // A gRPC error has the HTTP status 200, which any other client would take for success.
@@ -97,7 +81,7 @@ pub fn route(peer: Arc<Peer>, request: Request<RecvStream>) -> Answering {
         Err(status) => return Box::pin(ready(status.into_http())),
     };
     if admitted.route == Route::Reflection {
-        return admitted.call_other(head.uri, Body::new(body));
+        return admitted.call_other(others.clone(), head.uri, Body::new(body));
     }
     let first = request::first_piece(&mut body);
     if let Route::Cache(method) = admitted.route
@@ -106,7 +90,7 @@ pub fn route(peer: Arc<Peer>, request: Request<RecvStream>) -> Answering {
     {
         return admitted.handler.serve(method, admitted.encoding, first);
     }
-    Box::pin(receive_and_call(admitted, head.uri, first, body).unwrap_or_else(Status::into_http))
+    Box::pin(receive_and_call(admitted, others.clone(), head.uri, first, body).unwrap_or_else(Status::into_http))
 }
 
 /// `application/grpc+proto` is gRPC, and `application/grpc-web` is not.
@@ -126,7 +110,7 @@ fn admit(peer: Arc<Peer>, head: &http::request::Parts) -> Result<Admitted, Statu
             _ => {}
         }
     }
-    let (route, auth) = (Route::of(head.uri.path()), &peer.services.auth);
+    let (route, auth) = (Route::of(head.uri.path()), &peer.auth);
     // Kubernetes and load balancers probe without a token.
     let identity = if route == Some(Route::Health) { Identity::default() } else { auth.identify(authorization)? };
     let (route, mut trace) = (route.ok_or_else(|| Status::unimplemented("no such method"))?, None);
@@ -142,6 +126,7 @@ fn admit(peer: Arc<Peer>, head: &http::request::Parts) -> Result<Admitted, Statu
 
 async fn receive_and_call(
     mut admitted: Admitted,
+    others: Routes,
     uri: Uri,
     first: Bytes,
     rest: Incoming,
@@ -156,24 +141,15 @@ async fn receive_and_call(
     let Received { body, held: _held } = received.or_else(|error| handler.finish(Err(error.into())))?;
     let answering = match admitted.route {
         Route::Cache(method) => admitted.handler.serve(method, admitted.encoding, body),
-        _ => admitted.call_other(uri, Body::new(Full::new(body))),
+        _ => admitted.call_other(others, uri, Body::new(Full::new(body))),
     };
     Ok(answering.await)
 }
 
 impl Admitted {
-    fn call_other(self, uri: Uri, body: Body) -> Answering {
+    fn call_other(self, mut others: Routes, uri: Uri, body: Body) -> Answering {
         let mut request = bare_request(self.encoding, body);
         *request.uri_mut() = uri;
-        Box::pin(self.handler.peer.services.others.clone().call(request).unwrap_or_else(|never| match never {}))
+        Box::pin(others.call(request).unwrap_or_else(|never| match never {}))
     }
-}
-
-/// With the one header that tonic reads.
-pub fn bare_request<B>(encoding: Option<HeaderValue>, body: B) -> Request<B> {
-    let mut request = Request::new(body);
-    if let Some(encoding) = encoding {
-        request.headers_mut().insert("grpc-encoding", encoding);
-    }
-    request
 }

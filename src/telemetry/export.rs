@@ -1,6 +1,7 @@
 //! Sends finished spans to an OTLP collector, from threads that serve no calls.
 
-use super::{Throttle, choice, variable};
+use super::environment::{choice, variable};
+use super::throttle::Throttle;
 use opentelemetry::{KeyValue, trace::TracerProvider};
 use opentelemetry_otlp::{
     OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Protocol, SpanExporter as OtlpExporter, WithExportConfig, WithHttpConfig,
@@ -9,11 +10,20 @@ use opentelemetry_otlp::{
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
 use opentelemetry_sdk::{Resource, error::OTelSdkResult};
 use std::error::Error;
+use std::sync::LazyLock;
 use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
+use tokio_util::sync::CancellationToken;
 use tonic::transport::{Certificate, ClientTlsConfig};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+static ENDED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+
+/// Ends when the thread that exports spans has ended. Without traces it never does.
+pub async fn export_ended() {
+    ENDED.cancelled().await;
+}
 
 pub struct Export {
     provider: SdkTracerProvider,
@@ -128,6 +138,13 @@ fn without_urls(error: &impl ToString) -> String {
 /// Logs failed exports, which the SDK drops in silence.
 #[derive(Debug)]
 struct Reporting(OtlpExporter);
+
+/// The SDK's thread owns the exporter, and so drops it as it returns or panics.
+impl Drop for Reporting {
+    fn drop(&mut self) {
+        ENDED.cancel();
+    }
+}
 
 impl SpanExporter for Reporting {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {

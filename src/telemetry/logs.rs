@@ -1,5 +1,7 @@
 //! Log lines on standard error.
 
+use super::stderr::LineWriter;
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{IsTerminal, stderr};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::{Layer, Registry, fmt};
@@ -13,7 +15,7 @@ pub enum LogFormat {
 
 pub fn layer(format: LogFormat) -> Result<Box<dyn Layer<Registry> + Send + Sync>, String> {
     let filter = filter(&std::env::var("RUST_LOG").unwrap_or_default())?;
-    let lines = fmt::layer().with_writer(stderr).log_internal_errors(false);
+    let lines = fmt::layer().with_writer(|| LineWriter).log_internal_errors(false);
     Ok(match format {
         LogFormat::Text => {
             let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
@@ -21,6 +23,16 @@ pub fn layer(format: LogFormat) -> Result<Box<dyn Layer<Registry> + Send + Sync>
         }
         LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).with_filter(filter).boxed(),
     })
+}
+
+/// The usual hook would write to standard error itself, and wait there if it is full.
+pub fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let (cause, place) = (panic.payload_as_str(), panic.location().map(tracing::field::display));
+        let backtrace = Backtrace::capture();
+        let backtrace = (backtrace.status() == BacktraceStatus::Captured).then(|| tracing::field::display(&backtrace));
+        tracing::error!(cause, place, backtrace, "panicked");
+    }));
 }
 
 /// A bare level is the gateway's own. Libraries log SQL, headers and keys, so each is silent until named.

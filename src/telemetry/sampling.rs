@@ -1,6 +1,6 @@
 //! Decides whether a call is traced before anything is allocated for it.
 
-use super::choice;
+use super::environment::choice;
 use http::HeaderMap;
 use opentelemetry::Context;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};

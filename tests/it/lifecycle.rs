@@ -88,6 +88,59 @@ async fn connections_beyond_the_limit_are_refused() {
     eventually("its place is free", async || connect().get(get_request(7)).await.is_ok()).await;
 }
 
+#[tokio::test]
+async fn idle_callers_leave_open_files_for_probes_and_the_origin() {
+    let (_database, setup) = shop("").await;
+    let mut gateway = setup.spawn_after("ulimit -n 200");
+    gateway.ready().await;
+    assert!(gateway.get("product", 7).await.unwrap().found);
+    let mut idle = Vec::new();
+    for port in [gateway.port(), gateway.admin_port()] {
+        for _ in 0..250 {
+            idle.push(tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap());
+        }
+    }
+    eventually("a caller is refused", async || gateway.log().contains("a connection")).await;
+    assert!(gateway.log().contains("refused a connection"));
+    assert_eq!(gateway.http_get("/healthz").await.status, 200);
+    // Each is a query of its own, so the pool has to open more connections.
+    for answer in join_all((1..=16).map(|key| gateway.get("sized", key))).await {
+        assert!(answer.unwrap().found);
+    }
+    assert!(gateway.log().contains("too low for connections.max") && !gateway.log().contains("cannot accept"));
+}
+
+/// The gateway holds both ends of the pipe, and reads neither.
+const UNREAD_STDERR: &str = "mkfifo pipe && exec 2<>pipe";
+
+#[tokio::test]
+async fn a_full_standard_error_drops_lines_and_stops_nothing() {
+    let (_database, setup) = shop("shutdown: {delay: 0s}").await;
+    // h2 logs every frame.
+    let mut gateway = setup.env("RUST_LOG", "h2=debug").spawn_after(UNREAD_STDERR);
+    gateway.ready().await;
+    let overflow = eventually("lines are dropped", async || {
+        for answer in join_all((0..100).map(|_| gateway.get("product", 7))).await {
+            assert!(answer.unwrap().found);
+        }
+        let metrics = gateway.http_get("/metrics").await.body;
+        metrics.lines().filter_map(|line| line.strip_prefix("cachegate_log_lines_dropped_total ")).any(|n| n != "0")
+    });
+    timeout(PATIENCE, overflow).await.expect("calls are answered");
+    assert_eq!(gateway.http_get("/healthz").await.status, 200);
+    gateway.process.terminate();
+    assert!(gateway.process.exited().await.success());
+}
+
+#[tokio::test]
+async fn the_last_message_reaches_a_pipe() {
+    let (_database, setup) = shop("tls: {cert: missing.crt, key: missing.key}").await;
+    let output = tokio::process::Command::from(setup.command("serve")).output().await.unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(log.contains("listening") && log.lines().last().unwrap().starts_with("error: tls.cert"), "{log}");
+}
+
 /// Calls each replica in turn, under the retry policy that the docs and the example clients share.
 struct Fleet {
     replicas: Vec<CacheServiceClient<Channel>>,

@@ -7,7 +7,7 @@ use crate::support::process::eventually;
 use crate::support::sqlite::{failure, shop, sized_row};
 use bytes::{BufMut, Bytes};
 use futures_util::future::join_all;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tonic::Code;
 
@@ -104,6 +104,29 @@ async fn clients_that_never_read_their_socket_are_closed_too() {
     }
     eventually("one is closed", async || gateway.log().contains("did not read its replies")).await;
     read_honestly(&gateway, [10, 8 << 20].into_iter()).await;
+    assert_bounded(&gateway);
+}
+
+#[tokio::test]
+async fn connections_that_were_busy_once_do_not_keep_their_tables() {
+    let (_database, setup) = shop(CONFIG).await;
+    let gateway = setup.start().await;
+    read_honestly(&gateway, [10].into_iter()).await;
+    let mut idle = Vec::new();
+    for _ in 0..450 {
+        let mut socket = BufReader::new(TcpStream::connect(gateway.address()).await.unwrap());
+        socket.write_all(&greedy_requests(10)).await.unwrap();
+        let mut replies = 0;
+        while replies < 250 {
+            let mut head = [0; 9];
+            socket.read_exact(&mut head).await.unwrap();
+            let [0, high, low, kind, ..] = head else { panic!("a frame is too long") };
+            socket.read_exact(&mut vec![0; u16::from_be_bytes([high, low]).into()]).await.unwrap();
+            let is_data = kind == 0;
+            replies += usize::from(is_data);
+        }
+        idle.push(socket);
+    }
     assert_bounded(&gateway);
 }
 

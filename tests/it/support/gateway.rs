@@ -97,6 +97,22 @@ impl Setup {
         Gateway { process, channel: endpoint(self.port).connect_lazy(), setup: self }
     }
 
+    /// Starts it from a shell in its folder, after `script` has set a limit or redirected a stream.
+    pub fn spawn_after(self, script: &str) -> Gateway {
+        let serve = self.command("serve");
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!("{script} && exec \"$@\"")).arg("sh");
+        shell.arg(serve.get_program()).args(serve.get_args()).current_dir(self.folder());
+        for (name, value) in serve.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        let process = Process::spawn("cachegate", &mut shell);
+        Gateway { process, channel: endpoint(self.port).connect_lazy(), setup: self }
+    }
+
     /// Starts it and waits until it is ready.
     pub async fn start(self) -> Gateway {
         let mut gateway = self.spawn();

@@ -3,6 +3,7 @@
 //! h2 would make a system call for every reply. Here it reads and writes only memory, and its connection fills and
 //! empties that once a turn. Both directions are bounded, so that no connection keeps the thread from the others.
 
+use crate::inbound::Socket;
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use std::cell::RefCell;
@@ -19,10 +20,6 @@ thread_local! {
     /// Connections take turns with it, so an idle one has no buffer here.
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_PER_TURN]);
 }
-
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// h2 owns one handle and the connection the other. Both run in one task, so the lock is never contended.
 /// It wakes nobody: the connection polls h2 again after filling or emptying it.
@@ -43,13 +40,18 @@ pub struct Gathered {
 }
 
 impl Buffers {
-    /// Reads from `stream` once h2 has taken the last bytes. Ready with the number of bytes that h2 has yet to read.
-    pub fn poll_fill(&self, stream: &mut Box<dyn Stream>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    /// Reads up to `limit` bytes once h2 has taken the last ones. Ready with the number that h2 has yet to read.
+    pub fn poll_fill(
+        &self,
+        socket: &mut Box<dyn Socket>,
+        limit: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
         let state = &mut *self.0.lock();
         if state.incoming.is_empty() {
             state.incoming = ready!(SCRATCH.with_borrow_mut(|scratch| {
-                let mut read = ReadBuf::new(scratch);
-                Pin::new(stream).poll_read(cx, &mut read).map_ok(|()| Bytes::copy_from_slice(read.filled()))
+                let mut read = ReadBuf::new(&mut scratch[..limit]);
+                Pin::new(socket).poll_read(cx, &mut read).map_ok(|()| Bytes::copy_from_slice(read.filled()))
             }))?;
             state.ended = state.incoming.is_empty();
         }

@@ -2,6 +2,9 @@
 //!
 //! A large reply must reserve room, and waits for it. Everything else (running calls, unfinished requests, small
 //! unsent replies) is only counted; while that count is over its limit, connections that hold a share get no new calls.
+//!
+//! A connection's tables and buffers grow with its busiest moment and never shrink. What they take beyond an allowance
+//! is its growth, which has a limit of its own and is given back only by closing.
 
 use crate::error::Error;
 use std::sync::Arc;
@@ -14,6 +17,21 @@ const SMALL_REPLY: usize = 4 << 10;
 const UNRESERVED: usize = 256 << 10;
 /// What a connection may hold however full memory is, so that others cannot lock it out.
 const GUARANTEED: usize = 16 << 10;
+/// The tables and buffers that a connection may have before they count as growth.
+const ALLOWED_STATE: usize = 32 << 10;
+/// How many calls and unsent replies a connection may have while growth is at its limit.
+const ALLOWED_OPEN: usize = 32;
+
+/// Whether a connection has grown, and if so how much all connections have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Growth {
+    #[default]
+    None,
+    /// All growth is within half of its limit.
+    Affordable,
+    Scarce,
+    OverLimit,
+}
 
 pub struct Memory {
     room: Arc<Semaphore>,
@@ -23,16 +41,25 @@ pub struct Memory {
     /// Signed, since racing updates may arrive out of order.
     held: AtomicIsize,
     held_limit: isize,
+    grown: AtomicUsize,
+    grown_limit: usize,
 }
 
 impl Memory {
-    /// The whole process is to stay within 1.5 x `l1_capacity` + 64 MiB.
+    /// The whole process is to stay within 1.5 x `l1_capacity` + 64 MiB, and 64 KiB for each connection.
     pub fn new(l1_capacity: u64) -> Arc<Self> {
         let share = |divisor: u64| (l1_capacity / divisor).min(1 << 30) as usize;
-        // The largest valid request has to fit `held_limit`.
-        let (room_bytes, held_limit) = ((4 << 20) + share(8), (12 << 20) + share(16) as isize);
-        let room = Arc::new(Semaphore::new(room_bytes));
-        Arc::new(Self { room, room_bytes, waiting: AtomicUsize::new(0), held: AtomicIsize::new(0), held_limit })
+        let room_bytes = (4 << 20) + share(8);
+        Arc::new(Self {
+            room: Arc::new(Semaphore::new(room_bytes)),
+            room_bytes,
+            waiting: AtomicUsize::new(0),
+            held: AtomicIsize::new(0),
+            // The largest valid request has to fit.
+            held_limit: (12 << 20) + share(16) as isize,
+            grown: AtomicUsize::new(0),
+            grown_limit: (8 << 20) + share(16),
+        })
     }
 
     fn is_scarce(&self) -> bool {
@@ -48,6 +75,8 @@ pub struct Account {
     /// What `memory` knows of `unsent`. It is told once a turn, by when most replies have already left.
     settled: AtomicUsize,
     sent: AtomicUsize,
+    open: AtomicUsize,
+    grown: AtomicUsize,
     /// One call of a connection at a time queues for room, so that connections take turns.
     queue: Mutex<()>,
     is_waiting: AtomicBool,
@@ -55,33 +84,80 @@ pub struct Account {
 
 impl Account {
     pub fn new(memory: Arc<Memory>) -> Arc<Self> {
-        let [running, unsent, settled, sent] = Default::default();
-        Arc::new(Self { memory, running, unsent, settled, sent, queue: Mutex::new(()), is_waiting: false.into() })
+        Arc::new(Self {
+            memory,
+            running: AtomicUsize::new(0),
+            unsent: AtomicUsize::new(0),
+            settled: AtomicUsize::new(0),
+            sent: AtomicUsize::new(0),
+            open: AtomicUsize::new(0),
+            grown: AtomicUsize::new(0),
+            queue: Mutex::new(()),
+            is_waiting: AtomicBool::new(false),
+        })
     }
 
     /// Whether the connection may start a call, or add to a request.
     pub fn admit(&self) -> Result<(), Error> {
-        let is_full = self.memory.held.load(Relaxed) > self.memory.held_limit;
-        if is_full && self.running() + self.unsent() > GUARANTEED { Err(Error::GatewayBusy) } else { Ok(()) }
+        let memory = &*self.memory;
+        let holds_too_much =
+            memory.held.load(Relaxed) > memory.held_limit && self.running() + self.unsent() > GUARANTEED;
+        let would_grow = memory.grown.load(Relaxed) > memory.grown_limit && self.open() > ALLOWED_OPEN;
+        if holds_too_much || would_grow { Err(Error::GatewayBusy) } else { Ok(()) }
+    }
+
+    /// Calls that wait, and pieces of replies that have not left.
+    pub fn open(&self) -> usize {
+        self.open.load(Relaxed)
+    }
+
+    /// The connection's task reports what its tables and buffers need now. True if they had to grow.
+    pub fn note_state(&self, bytes: usize) -> bool {
+        let more = bytes.saturating_sub(ALLOWED_STATE + self.grown.load(Relaxed));
+        if more > 0 {
+            self.grown.fetch_add(more, Relaxed);
+            self.memory.grown.fetch_add(more, Relaxed);
+        }
+        more > 0
+    }
+
+    /// If not, the connection should read few calls at a time.
+    pub fn may_grow(&self) -> bool {
+        self.memory.grown.load(Relaxed) <= self.memory.grown_limit / 2
+    }
+
+    pub(super) fn growth(&self) -> Growth {
+        if self.grown.load(Relaxed) == 0 {
+            Growth::None
+        } else if self.may_grow() {
+            Growth::Affordable
+        } else if self.memory.grown.load(Relaxed) <= self.memory.grown_limit {
+            Growth::Scarce
+        } else {
+            Growth::OverLimit
+        }
     }
 
     pub fn hold(self: &Arc<Self>, bytes: usize) -> Held {
+        self.open.fetch_add(1, Relaxed);
         let mut held = Held { account: self.clone(), bytes: 0 };
         held.add(bytes);
         held
     }
 
     pub fn queued(&self, bytes: usize) {
+        self.open.fetch_add(1, Relaxed);
         self.unsent.fetch_add(bytes, Relaxed);
     }
 
     /// Undoes `queued(bytes)` for a piece of a reply that was `length` long.
     pub fn released(&self, bytes: usize, length: usize) {
+        self.open.fetch_sub(1, Relaxed);
         self.unsent.fetch_sub(bytes, Relaxed);
         self.sent.fetch_add(length, Relaxed);
     }
 
-    /// Called by the connection's pump only.
+    /// Tells `memory` what is unsent, with `in_socket` bytes that wait to be written. Only the connection's task calls it.
     pub fn settle(&self, in_socket: usize) {
         let (now, before) = (self.unsent() + in_socket, self.settled.load(Relaxed));
         if now != before {
@@ -137,6 +213,7 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         self.settle(0);
+        self.memory.grown.fetch_sub(self.grown.load(Relaxed), Relaxed);
     }
 }
 
@@ -156,6 +233,7 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
+        self.account.open.fetch_sub(1, Relaxed);
         self.account.running.fetch_sub(self.bytes, Relaxed);
         self.account.memory.held.fetch_sub(self.bytes as isize, Relaxed);
     }

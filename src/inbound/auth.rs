@@ -28,17 +28,24 @@ impl Auth {
         self.identify(Some(authorization)).and_then(|identity| self.require(identity, Grant::Admin)).is_ok()
     }
 
-    pub(super) fn identify(&self, authorization: Option<&[u8]>) -> Result<Identity, Error> {
+    /// Takes the value of the `authorization` header.
+    pub fn identify(&self, authorization: Option<&[u8]>) -> Result<Identity, Error> {
+        let parts = authorization.and_then(|value| value.split_at_checked("bearer ".len()));
+        let bearer = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
+        self.identify_token(bearer.map(|(_, token)| token.trim_ascii()))
+    }
+
+    pub fn identify_token(&self, token: Option<&[u8]>) -> Result<Identity, Error> {
         if self.0.is_none() {
             return Ok(Identity::default());
         }
-        let parts = authorization.and_then(|value| value.split_at_checked("bearer ".len()));
-        let token = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, token)| token);
-        let owner = token.map(|token| self.owner_of(token.trim_ascii()));
-        owner.filter(|owner| owner.0.is_some()).ok_or(Error::Unauthenticated)
+        match token.and_then(|token| self.owner_of(token)) {
+            Some(client) => Ok(Identity(Some(client))),
+            None => Err(Error::Unauthenticated),
+        }
     }
 
-    pub(super) fn require(&self, identity: Identity, grant: Grant<'_>) -> Result<(), Error> {
+    pub fn require(&self, identity: Identity, grant: Grant<'_>) -> Result<(), Error> {
         let Some(clients) = &self.0 else { return Ok(()) };
         let client = &clients[identity.0.ok_or(Error::Unauthenticated)?];
         let lists = |names: &[String], namespace| names.iter().any(|name| name == "*" || name.as_bytes() == namespace);
@@ -51,13 +58,13 @@ impl Auth {
     }
 
     /// Compares with every token in full, so the time taken tells at most a token's length.
-    fn owner_of(&self, token: &[u8]) -> Identity {
+    fn owner_of(&self, token: &[u8]) -> Option<usize> {
         let mut owner = None;
         for (index, client) in self.0.iter().flatten().enumerate() {
             if client.token.expose().as_bytes().ct_eq(token).into() {
                 owner = Some(index);
             }
         }
-        Identity(owner)
+        owner
     }
 }

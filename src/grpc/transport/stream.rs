@@ -1,10 +1,9 @@
 //! One call's HTTP/2 stream: its request body, and the sending of its reply.
 
-use super::memory::Account;
 use super::reply::{Piece, Reply};
-use super::router::Answering;
+use crate::inbound::Account;
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::Response;
@@ -16,6 +15,8 @@ use std::task::{Context, Poll, ready};
 
 /// The task, futures and h2 stream of a call that has to wait.
 const CALL_BYTES: usize = 5 << 10;
+
+pub type Answering = BoxFuture<'static, Response<tonic::body::Body>>;
 
 /// A request's body. Reading it lets the client send more.
 pub struct Incoming(pub RecvStream);

@@ -1,10 +1,8 @@
 //! Reply bodies, whose pieces count against their connection until they have left.
 
-use super::codec::{Answers, Shape};
-use super::memory::{Account, Room};
-use super::request::PREFIX_BYTES;
-use crate::error::Error;
-use crate::pb::wire::GetResponse;
+use super::codec::{Answers, PREFIX_BYTES, Shape};
+use crate::answer::Answer;
+use crate::inbound::{Account, Room};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http_body::{Body, Frame};
 use std::pin::Pin;
@@ -12,33 +10,25 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tonic::{Response, Status};
 
-/// The largest row, with a margin.
-pub const MAX_REPLY_BYTES: usize = 65 << 20;
 const PIECE_BYTES: usize = 32 << 10;
 /// A larger row is sent in pieces of its own.
 const COPIED_BYTES: usize = 8 << 10;
 /// What h2 keeps for a stream with a reply to send.
-const STREAM_BYTES: usize = 2 << 10;
-
-/// About the size of the reply that carries `answers`.
-pub fn size(answers: &[GetResponse]) -> Result<usize, Error> {
-    let size = Shape::BatchGet.size(answers);
-    if size > MAX_REPLY_BYTES { Err(Error::ReplyTooLarge { limit: MAX_REPLY_BYTES }) } else { Ok(size) }
-}
+pub const STREAM_BYTES: usize = 2 << 10;
 
 /// A reply that is encoded as the client takes it, its large rows shared with L1. tonic would first copy it whole.
 #[derive(Clone)]
 pub struct LargeReply {
     shape: Shape,
     prefix: Bytes,
-    answers: std::vec::IntoIter<GetResponse>,
+    answers: std::vec::IntoIter<Answer>,
     row: Bytes,
     room: Arc<Room>,
 }
 
 impl LargeReply {
     /// An empty message for tonic, which `Reply::new` replaces.
-    pub fn response<T: Answers + Default>(answers: Vec<GetResponse>, room: Room) -> Response<T> {
+    pub fn response<T: Answers + Default>(answers: Vec<Answer>, room: Room) -> Response<T> {
         let mut prefix = BytesMut::with_capacity(PREFIX_BYTES);
         prefix.put_u8(0);
         prefix.put_u32(T::SHAPE.size(&answers) as u32);
@@ -58,7 +48,8 @@ impl LargeReply {
             && let Some(answer) = self.answers.next()
         {
             self.shape.put_head(&answer, &mut piece);
-            if answer.json.len() > COPIED_BYTES { self.row = answer.json } else { piece.put_slice(&answer.json) }
+            let json = answer.json.unwrap_or_default();
+            if json.len() > COPIED_BYTES { self.row = json } else { piece.put_slice(&json) }
         }
         if !piece.is_empty() {
             return Frame::data(piece.freeze());

@@ -1,12 +1,15 @@
 //! prost's codec, without tonic's two 8 KiB buffers a call and with a faster way for answers.
 
-use crate::pb::wire::{BatchGetResponse, GetResponse, InvalidateNamespaceResponse, InvalidateResponse};
-use bytes::{Buf, BufMut};
+use crate::answer::{Answer, Freshness, Tier};
+use crate::pb::wire::{self, InvalidateNamespaceResponse, InvalidateResponse};
+use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use std::marker::PhantomData;
 use tonic::Status;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
+/// A gRPC message starts with a compression flag and its length.
+pub const PREFIX_BYTES: usize = 5;
 /// Each buffer grows, in one step, for a message that needs more.
 const REQUEST_BUFFER: usize = 64;
 const REPLY_BUFFER: usize = 512;
@@ -31,21 +34,47 @@ pub enum Shape {
 
 impl Shape {
     /// Of the message that carries `answers`.
-    pub fn size(self, answers: &[GetResponse]) -> usize {
+    pub fn size(self, answers: &[Answer]) -> usize {
         let head = FIELDS_BYTES + if self == Self::BatchGet { ELEMENT_BYTES } else { 0 };
-        answers.iter().map(|answer| head + answer.json.len()).sum()
+        answers.iter().map(|answer| head + answer.size()).sum()
     }
 
     /// Writes all of an answer but its JSON. That goes last, so that a large row can be sent from where it lies.
     #[inline(always)]
-    pub fn put_head(self, answer: &GetResponse, buffer: &mut impl BufMut) {
-        let json = answer.json.len() as u64;
+    pub fn put_head(self, answer: &Answer, buffer: &mut impl BufMut) {
+        // Naming every field makes a new one in `cache.proto` an error here.
+        let wire::GetResponse { found, json: _, tier, freshness, age_ms } = without_json(answer);
+        let json = answer.size() as u64;
         if self == Self::BatchGet {
             buffer.put_slice(&field::<ELEMENT_BYTES>(RESULTS, FIELDS_BYTES as u64 + json));
         }
-        buffer.put_slice(&[FOUND, answer.found.into(), TIER, answer.tier as u8, FRESHNESS, answer.freshness as u8]);
-        buffer.put_slice(&field::<7>(AGE_MS, answer.age_ms));
+        buffer.put_slice(&[FOUND, found.into(), TIER, tier as u8, FRESHNESS, freshness as u8]);
+        buffer.put_slice(&field::<7>(AGE_MS, age_ms));
         buffer.put_slice(&field::<5>(JSON, json));
+    }
+}
+
+#[inline(always)]
+fn without_json(answer: &Answer) -> wire::GetResponse {
+    let tier = match answer.tier {
+        Tier::L1 => wire::Tier::L1,
+        Tier::L2 => wire::Tier::L2,
+        Tier::Origin => wire::Tier::Origin,
+        Tier::Filter => wire::Tier::Filter,
+        Tier::Fallback => wire::Tier::Fallback,
+    };
+    let freshness = match answer.freshness {
+        Freshness::Fresh => wire::Freshness::Fresh,
+        Freshness::Stale => wire::Freshness::Stale,
+        Freshness::Unverified => wire::Freshness::Unverified,
+        Freshness::Fallback => wire::Freshness::Fallback,
+    };
+    wire::GetResponse {
+        found: answer.json.is_some(),
+        json: Bytes::new(),
+        tier: tier.into(),
+        freshness: freshness.into(),
+        age_ms: answer.age.as_millis() as u64,
     }
 }
 
@@ -63,28 +92,37 @@ fn field<const BYTES: usize>(tag: u8, value: u64) -> [u8; BYTES] {
 pub trait Answers {
     const SHAPE: Shape = Shape::Get;
 
-    fn answers(&self) -> &[GetResponse] {
-        &[]
-    }
+    fn answers(&self) -> &[Answer];
 }
 
-impl Answers for GetResponse {
-    fn answers(&self) -> &[GetResponse] {
+impl Answers for Answer {
+    fn answers(&self) -> &[Answer] {
         std::slice::from_ref(self)
     }
 }
 
-impl Answers for BatchGetResponse {
+impl Answers for Vec<Answer> {
     const SHAPE: Shape = Shape::BatchGet;
 
-    fn answers(&self) -> &[GetResponse] {
-        &self.results
+    fn answers(&self) -> &[Answer] {
+        self
     }
 }
 
-impl Answers for InvalidateResponse {}
+// These patterns stop compiling if a message gains a field, which would otherwise never be sent.
+impl Answers for InvalidateResponse {
+    fn answers(&self) -> &[Answer] {
+        let Self {} = self;
+        &[]
+    }
+}
 
-impl Answers for InvalidateNamespaceResponse {}
+impl Answers for InvalidateNamespaceResponse {
+    fn answers(&self) -> &[Answer] {
+        let Self {} = self;
+        &[]
+    }
+}
 
 pub struct Lean<Reply, Request>(PhantomData<fn() -> (Reply, Request)>);
 
@@ -117,7 +155,7 @@ impl<Reply: Answers, Request> Encoder for Lean<Reply, Request> {
         buffer.reserve(Reply::SHAPE.size(reply.answers()));
         for answer in reply.answers() {
             Reply::SHAPE.put_head(answer, buffer);
-            buffer.put_slice(&answer.json);
+            buffer.put_slice(answer.json.as_deref().unwrap_or_default());
         }
         Ok(())
     }
@@ -144,29 +182,31 @@ impl<Reply, Request: Message + Default> Decoder for Lean<Reply, Request> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pb::{Freshness, Tier};
+    use std::time::Duration;
+
+    fn encode(answer: &Answer, shape: Shape) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        shape.put_head(answer, &mut bytes);
+        bytes.put_slice(answer.json.as_deref().unwrap_or_default());
+        assert_eq!(bytes.len(), shape.size(std::slice::from_ref(answer)));
+        bytes
+    }
 
     #[test]
     fn prost_reads_back_every_answer() {
-        let sizes = [0, 1, 109, 110, 127, 128, 16_383, 16_384, 3 << 20];
-        let answer = |(size, age_ms): (usize, u64)| GetResponse {
-            found: size > 0,
-            json: vec![b'x'; size].into(),
-            tier: Tier::Fallback.into(),
-            freshness: Freshness::Unverified.into(),
-            age_ms,
-        };
-        let results: Vec<_> =
-            sizes.iter().flat_map(|size| [0, 128, 50 * 365 * 86_400_000].map(|age| answer((*size, age)))).collect();
-        let encode = |answer: &GetResponse, shape: Shape| {
-            let mut bytes = Vec::new();
-            shape.put_head(answer, &mut bytes);
-            bytes.put_slice(&answer.json);
-            assert_eq!(bytes.len(), shape.size(std::slice::from_ref(answer)));
-            bytes
-        };
-        assert!(results.iter().all(|answer| GetResponse::decode(&*encode(answer, Shape::Get)).unwrap() == *answer));
-        let batch: Vec<_> = results.iter().flat_map(|answer| encode(answer, Shape::BatchGet)).collect();
-        assert!(BatchGetResponse::decode(&*batch).unwrap().results == results);
+        let (mut batch, mut results) = (Vec::new(), Vec::new());
+        for size in [0, 1, 109, 110, 127, 128, 16_383, 16_384, 3 << 20] {
+            for age_ms in [0, 128, 50 * 365 * 86_400_000] {
+                let (found, json) = (size > 0, Bytes::from(vec![b'x'; size]));
+                let (tier, freshness, age) = (Tier::Fallback, Freshness::Unverified, Duration::from_millis(age_ms));
+                let answer = Answer { json: found.then(|| json.clone()), tier, freshness, age };
+                let (tier, freshness) = (wire::Tier::Fallback.into(), wire::Freshness::Unverified.into());
+                let expected = wire::GetResponse { found, json, tier, freshness, age_ms };
+                assert!(wire::GetResponse::decode(&*encode(&answer, Shape::Get)).unwrap() == expected);
+                batch.extend(encode(&answer, Shape::BatchGet));
+                results.push(expected);
+            }
+        }
+        assert!(wire::BatchGetResponse::decode(&*batch).unwrap() == wire::BatchGetResponse { results });
     }
 }

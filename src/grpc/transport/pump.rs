@@ -3,25 +3,24 @@
 //! A turn goes in stages: read, parse, run the calls, encode, write. All of them together overflow the CPU's
 //! instruction cache, so it pays to do one stage for many calls before the next.
 
-use super::buffers::{Buffers, Gathered, READ_PER_TURN, Stream};
-use super::memory::Account;
-use super::reply::Piece;
-use super::router::{self, Peer};
-use super::{faults, stream};
-use futures_util::{FutureExt, task::AtomicWaker};
+use super::buffers::{Buffers, Gathered, READ_PER_TURN};
+use super::faults;
+use super::reply::{Piece, STREAM_BYTES};
+use super::stream::{self, Answering};
+use crate::inbound::{Account, Activity, Connection, Socket};
+use futures_util::FutureExt;
 use h2::RecvStream;
-use h2::server::{Connection, Handshake, SendResponse};
+use h2::server::{Handshake, SendResponse};
 use http::Request;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::Notify;
 
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// Bounds the request bytes that h2 holds before a call has taken them.
@@ -37,37 +36,25 @@ const SMALL_CALL: usize = 40;
 const CALLS_PER_TURN: usize = READ_PER_TURN / (9 + 13);
 /// The most that h2 charges for a small DATA frame until it is read.
 const DATA_FRAME_COST: usize = 256;
+/// About a dozen calls, which are answered before more are parsed, so that h2's tables need not grow.
+const READ_WHEN_SCARCE: usize = 512;
 const LINGER: Duration = Duration::from_secs(2);
 
-/// What the pump shares with h2, whose waker it is, and with the connection's supervisor.
-#[derive(Default)]
-pub struct Signals {
+/// The waker that h2 is given.
+struct Wakeup {
     /// h2 has to be polled. It stays set during a turn, so that the turn's own calls do not cause another.
     due: AtomicBool,
-    pump: AtomicWaker,
-    go_away: AtomicBool,
-    pub greeted: AtomicBool,
-    /// A call has begun since the supervisor cleared this.
-    pub called: AtomicBool,
-    /// `called` was set, or the socket is full.
-    pub stirred: Notify,
+    activity: Arc<Activity>,
 }
 
-impl Signals {
-    pub fn go_away(self: &Arc<Self>) {
-        self.go_away.store(true, SeqCst);
-        self.wake_by_ref();
-    }
-}
-
-impl Wake for Signals {
+impl Wake for Wakeup {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
         if !self.due.swap(true, SeqCst) {
-            self.pump.wake();
+            self.activity.wake_task();
         }
     }
 }
@@ -76,7 +63,7 @@ type Accepted = (Request<RecvStream>, SendResponse<Piece>);
 
 enum Http2 {
     Greeting(Handshake<Buffers, Piece>),
-    Open(Connection<Buffers, Piece>),
+    Open(h2::server::Connection<Buffers, Piece>),
     Over,
 }
 
@@ -99,79 +86,101 @@ impl Http2 {
         Self::Greeting(builder.handshake(buffers))
     }
 
+    fn go_away(&mut self) {
+        if let Self::Open(connection) = self {
+            connection.graceful_shutdown();
+        }
+    }
+
     /// Parses what has been read, and encodes what is to be written.
-    fn poll(&mut self, client: SocketAddr, signals: &Signals, waker: &Waker, mut accept: impl FnMut(Accepted)) {
+    fn poll(&mut self, client: SocketAddr, activity: &Activity, waker: &Waker, mut accept: impl FnMut(Accepted)) {
         let cx = &mut Context::from_waker(waker);
         if let Self::Greeting(handshake) = self
             && let Poll::Ready(greeted) = handshake.poll_unpin(cx)
         {
-            signals.greeted.store(true, Relaxed);
+            activity.note_greeting();
             *self = greeted.inspect_err(|error| faults::log_bad_greeting(client, error)).map_or(Self::Over, Self::Open);
         }
         let Self::Open(connection) = self else { return };
-        if signals.go_away.load(SeqCst) && signals.go_away.swap(false, SeqCst) {
-            connection.graceful_shutdown();
-        }
         while let Poll::Ready(accepted) = connection.poll_accept(cx) {
             let accepted = accepted.and_then(|call| call.inspect_err(|error| faults::log_closing(client, error)).ok());
             let Some(accepted) = accepted else {
                 *self = Self::Over;
                 break;
             };
-            if !signals.called.load(Relaxed) {
-                signals.called.store(true, Relaxed);
-                signals.stirred.notify_one();
-            }
+            activity.note_call();
             accept(accepted);
         }
         faults::log_malformed_call(client);
     }
 }
 
-/// Runs until either side has closed the connection.
+/// Runs until either side has closed the connection. `route` starts each call.
 pub async fn pump(
-    mut socket: Box<dyn Stream>,
-    client: SocketAddr,
-    peer: Arc<Peer>,
+    connection: Connection,
     max_streams: u32,
-    signals: Arc<Signals>,
+    route: impl Fn(Request<RecvStream>) -> Answering,
 ) -> io::Result<()> {
-    let (buffers, waker) = (Buffers::default(), Waker::from(signals.clone()));
+    let Connection { mut socket, client, account, activity } = connection;
+    let wakeup = Arc::new(Wakeup { due: AtomicBool::new(false), activity: activity.clone() });
+    let waker = Waker::from(wakeup.clone());
+    let buffers = Buffers::default();
     let mut http = Http2::new(buffers.clone(), max_streams);
-    let run = |(request, reply): Accepted| stream::answer(router::route(peer.clone(), request), reply, &peer.account);
+    let run = |(request, reply): Accepted| stream::answer(route(request), reply, &account);
+    let mut is_leaving = false;
+    let mut read_since_call = 0;
     loop {
         let read = poll_fn(|cx| {
-            signals.pump.register(cx.waker());
-            match buffers.poll_fill(&mut socket, cx) {
-                Poll::Pending if signals.due.load(SeqCst) => Poll::Ready(Ok(0)),
+            activity.register(cx.waker());
+            if !is_leaving && activity.is_asked_to_leave() {
+                is_leaving = true;
+                http.go_away();
+                wakeup.due.store(true, SeqCst);
+            }
+            let limit = if account.may_grow() { READ_PER_TURN } else { READ_WHEN_SCARCE };
+            match buffers.poll_fill(&mut socket, limit, cx) {
+                Poll::Pending if wakeup.due.load(SeqCst) => Poll::Ready(Ok(0)),
                 read => read,
             }
         });
         let read = read.await?;
-        signals.due.store(true, SeqCst);
+        wakeup.due.store(true, SeqCst);
         let is_small = (1..=SMALL_READ).contains(&read);
         if read > 0 {
             let_others_catch_up(is_small).await;
             let mut accepted = Vec::with_capacity(read.div_ceil(SMALL_CALL).min(max_streams as usize));
-            http.poll(client, &signals, &waker, |call| accepted.push(call));
+            http.poll(client, &activity, &waker, |call| accepted.push(call));
+            read_since_call += read;
+            if account.note_state(state_bytes(account.open() + accepted.len(), read_since_call)) {
+                activity.wake_supervisor();
+            }
+            if !accepted.is_empty() {
+                read_since_call = 0;
+            }
             let_others_catch_up(is_small).await;
             accepted.into_iter().for_each(run);
             let_others_catch_up(is_small).await;
         }
-        signals.due.store(false, SeqCst);
-        http.poll(client, &signals, &waker, run);
+        wakeup.due.store(false, SeqCst);
+        http.poll(client, &activity, &waker, run);
 
         let Gathered { bytes, is_full } = buffers.take_gathered();
         let_others_catch_up(is_small && bytes.len() <= SMALL_WRITE).await;
-        send(&mut socket, bytes, &peer.account, &signals).await?;
+        send(&mut socket, bytes, &account, &activity).await?;
         if matches!(http, Http2::Over) {
             return linger(socket).await;
         }
         if is_full {
-            signals.due.store(true, SeqCst);
+            wakeup.due.store(true, SeqCst);
             tokio::task::yield_now().await;
         }
     }
+}
+
+/// About what h2 allocates, and then keeps, for this many calls at once. Long frames and headers also grow the buffer
+/// that they are read into and the one that they are decoded into.
+fn state_bytes(calls: usize, read_since_call: usize) -> usize {
+    calls * STREAM_BYTES + 2 * read_since_call.min(MAX_HEADER_BYTES as usize)
 }
 
 /// Goes to the back of the runtime's queue. `yield_now` would also wait for the next look at the sockets.
@@ -187,7 +196,7 @@ async fn let_others_catch_up(mut is_wanted: bool) {
 }
 
 /// While this waits there is no new turn, so a client that does not read has none of its requests read either.
-async fn send(stream: &mut Box<dyn Stream>, bytes: Vec<u8>, account: &Account, signals: &Signals) -> io::Result<()> {
+async fn send(stream: &mut Box<dyn Socket>, bytes: Vec<u8>, account: &Account, activity: &Activity) -> io::Result<()> {
     let mut sending = pin!(async {
         stream.write_all(&bytes).await?;
         stream.flush().await
@@ -196,7 +205,7 @@ async fn send(stream: &mut Box<dyn Stream>, bytes: Vec<u8>, account: &Account, s
         let sent = sending.as_mut().poll(cx);
         account.settle(if sent.is_pending() { bytes.capacity() } else { 0 });
         if sent.is_pending() {
-            signals.stirred.notify_one();
+            activity.wake_supervisor();
         }
         sent
     });
@@ -204,7 +213,7 @@ async fn send(stream: &mut Box<dyn Stream>, bytes: Vec<u8>, account: &Account, s
 }
 
 /// Reads until the client closes. Closing with bytes unread would reset the connection, and lose the last replies.
-async fn linger(mut stream: Box<dyn Stream>) -> io::Result<()> {
+async fn linger(mut stream: Box<dyn Socket>) -> io::Result<()> {
     let closing = async move {
         stream.shutdown().await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)

@@ -1,10 +1,11 @@
 //! When a connection is asked to leave, and when it is closed.
 
+use super::memory::Growth;
 use crate::clock::Moment;
 use crate::config::ConnectionsConfig;
 use std::time::Duration;
 
-/// For the TLS handshake, and again for HTTP/2's.
+/// For the TLS handshake, and again for the protocol's own.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client may sit on memory that others need.
 pub const PATIENCE_WHEN_SCARCE: Duration = Duration::from_secs(2);
@@ -13,9 +14,11 @@ pub const TICK: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(60);
 /// A client that takes less of its replies than this, within the patience shown, counts as not reading.
 const PROGRESS_BYTES: usize = 32 << 10;
-/// After GOAWAY: how long a client without calls has to answer it, and how long calls may go on.
+/// Once it is asked to leave: how long a client without calls has to do so, and how long calls may go on.
 const QUIET_GRACE: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_mins(5);
+/// In place of `GRACE`, for a connection that has grown while growth is over its limit.
+const SHORT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Default)]
 pub struct Observed {
@@ -25,6 +28,7 @@ pub struct Observed {
     pub has_unsent: bool,
     pub sent: usize,
     pub is_in_the_way: bool,
+    pub growth: Growth,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -33,7 +37,7 @@ pub enum Verdict {
     Watch,
     /// Look again after this long, or once a call begins.
     Rest(Duration),
-    GoAway,
+    AskToLeave,
     Close,
     CloseStalled,
 }
@@ -69,7 +73,8 @@ impl Lifetime {
         if !seen.has_unsent || seen.sent.wrapping_sub(self.sent) >= PROGRESS_BYTES {
             (self.progressed_at, self.sent) = (now, seen.sent);
         }
-        if now.since(self.progressed_at) >= if seen.is_in_the_way { PATIENCE_WHEN_SCARCE } else { PATIENCE } {
+        let patience = if seen.is_in_the_way { PATIENCE_WHEN_SCARCE } else { PATIENCE };
+        if now.since(self.progressed_at) >= patience {
             return Verdict::CloseStalled;
         }
         let in_use = seen.has_calls || seen.has_unsent;
@@ -77,16 +82,26 @@ impl Lifetime {
             self.used_at = now;
         }
         if let Some(since) = self.leaving_since {
-            let is_over = now.since(since.max(self.used_at)) >= QUIET_GRACE || now.since(since) >= GRACE;
+            let grace = if seen.growth == Growth::OverLimit { SHORT_GRACE } else { GRACE };
+            let is_over = now.since(since.max(self.used_at)) >= QUIET_GRACE || now.since(since) >= grace;
             return if is_over { Verdict::Close } else { Verdict::Watch };
         }
         let greet_by = if seen.greeted { Moment::NEVER } else { self.opened_at + HANDSHAKE_TIMEOUT };
         let leave_at = self.retires_at.min(self.used_at + self.max_idle).min(greet_by);
-        if now < leave_at {
-            return if in_use { Verdict::Watch } else { Verdict::Rest(leave_at.since(now)) };
+        let must_free_memory = match seen.growth {
+            Growth::None | Growth::Affordable => false,
+            Growth::Scarce => !in_use,
+            Growth::OverLimit => true,
+        };
+        if now < leave_at && !must_free_memory {
+            return if in_use || seen.growth != Growth::None {
+                Verdict::Watch
+            } else {
+                Verdict::Rest(leave_at.since(now))
+            };
         }
         self.leaving_since = Some(now);
-        if seen.greeted { Verdict::GoAway } else { Verdict::Close }
+        if seen.greeted { Verdict::AskToLeave } else { Verdict::Close }
     }
 }
 
@@ -94,8 +109,14 @@ impl Lifetime {
 mod tests {
     use super::*;
 
-    const IDLE: Observed =
-        Observed { greeted: true, has_calls: false, has_unsent: false, sent: 0, is_in_the_way: false };
+    const IDLE: Observed = Observed {
+        greeted: true,
+        has_calls: false,
+        has_unsent: false,
+        sent: 0,
+        is_in_the_way: false,
+        growth: Growth::None,
+    };
     const BUSY: Observed = Observed { has_calls: true, ..IDLE };
 
     /// What happens, and in which second, to a connection that looks like `seen(second)`.
@@ -107,7 +128,7 @@ mod tests {
         for second in 0.. {
             match lifetime.judge(seen(second), start + Duration::from_secs(second as u64)) {
                 Verdict::Watch | Verdict::Rest(_) => {}
-                Verdict::GoAway => events.push((second, Verdict::GoAway)),
+                Verdict::AskToLeave => events.push((second, Verdict::AskToLeave)),
                 last => {
                     events.push((second, last));
                     break;
@@ -120,8 +141,8 @@ mod tests {
     #[test]
     fn silent_and_idle_connections_are_closed() {
         assert_eq!(fate(|_| Observed::default()), [(10, Verdict::Close)]);
-        assert_eq!(fate(|_| IDLE), [(100, Verdict::GoAway), (102, Verdict::Close)]);
-        assert_eq!(fate(|second| if second <= 50 { BUSY } else { IDLE })[0], (150, Verdict::GoAway));
+        assert_eq!(fate(|_| IDLE), [(100, Verdict::AskToLeave), (102, Verdict::Close)]);
+        assert_eq!(fate(|second| if second <= 50 { BUSY } else { IDLE })[0], (150, Verdict::AskToLeave));
     }
 
     #[test]
@@ -134,11 +155,20 @@ mod tests {
     }
 
     #[test]
+    fn grown_connections_leave_as_memory_runs_out_and_idle_ones_first() {
+        let grown = |growth, seen| fate(|_| Observed { growth, ..seen });
+        assert_eq!(grown(Growth::Affordable, IDLE)[0], (100, Verdict::AskToLeave));
+        assert_eq!(grown(Growth::Scarce, IDLE), [(0, Verdict::AskToLeave), (2, Verdict::Close)]);
+        assert!(grown(Growth::Scarce, BUSY)[0].0 >= 800);
+        assert_eq!(grown(Growth::OverLimit, BUSY), [(0, Verdict::AskToLeave), (5, Verdict::Close)]);
+    }
+
+    #[test]
     fn only_a_client_that_stops_reading_is_stalled() {
         let unread = Observed { has_unsent: true, ..IDLE };
         assert_eq!(fate(|_| unread), [(60, Verdict::CloseStalled)]);
         let unread = Observed { is_in_the_way: true, ..unread };
         assert_eq!(fate(|second| Observed { sent: second * 100, ..unread }), [(2, Verdict::CloseStalled)]);
-        assert_eq!(fate(|second| Observed { sent: second * 20_000, ..unread })[0].1, Verdict::GoAway);
+        assert_eq!(fate(|second| Observed { sent: second * 20_000, ..unread })[0].1, Verdict::AskToLeave);
     }
 }

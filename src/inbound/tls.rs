@@ -1,4 +1,4 @@
-//! The listener's certificates, which follow their files.
+//! The listeners' certificates, which follow their files.
 
 use crate::config::TlsConfig;
 use crate::telemetry::Throttle;
@@ -21,7 +21,7 @@ pub struct Tls {
 
 struct Loaded {
     files: Files,
-    config: Arc<ServerConfig>,
+    config: ServerConfig,
 }
 
 /// Contents are compared, since a swapped symlink or a restored file need not look newer.
@@ -53,8 +53,10 @@ impl Tls {
         }
     }
 
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
-        self.current.load().config.clone().into()
+    pub(super) fn acceptor(&self, alpn: &[&[u8]]) -> TlsAcceptor {
+        let mut config = self.current.load().config.clone();
+        config.alpn_protocols = alpn.iter().map(|name| name.to_vec()).collect();
+        Arc::new(config).into()
     }
 
     fn reload(&self) -> Result<(), String> {
@@ -97,10 +99,8 @@ impl Files {
         let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let config =
             builder.and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key));
-        let mut config =
-            config.map_err(|error| problem("key", &paths.key, format!("does not fit tls.cert: {error}")))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Loaded { files: self, config: Arc::new(config) })
+        let config = config.map_err(|error| problem("key", &paths.key, format!("does not fit tls.cert: {error}")))?;
+        Ok(Loaded { files: self, config })
     }
 }
 
