@@ -1,9 +1,10 @@
-//! prost's codec, without tonic's two 8 KiB buffers a call and with a faster way for answers.
+//! prost's codec, without tonic's two 8 KiB buffers a call. It encodes answers as the engine gives them.
 
 use crate::answer::{Answer, Freshness, Tier};
 use crate::pb::wire::{self, InvalidateNamespaceResponse, InvalidateResponse};
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
 use std::marker::PhantomData;
 use tonic::Status;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -14,17 +15,11 @@ pub const PREFIX_BYTES: usize = 5;
 const REQUEST_BUFFER: usize = 64;
 const REPLY_BUFFER: usize = 512;
 
-// Each field's number and wire type, as `cache.proto` has them.
-const RESULTS: u8 = 1 << 3 | 2;
-const FOUND: u8 = 1 << 3;
-const JSON: u8 = 2 << 3 | 2;
-const TIER: u8 = 3 << 3;
-const FRESHNESS: u8 = 4 << 3;
-const AGE_MS: u8 = 5 << 3;
-
-/// The field and length that make an answer an element of `BatchGetResponse.results`.
-const ELEMENT_BYTES: usize = 5;
-const FIELDS_BYTES: usize = 18;
+/// The numbers of `BatchGetResponse.results` and `GetResponse.json` in `cache.proto`.
+const RESULTS_FIELD: u32 = 1;
+const JSON_FIELD: u32 = 2;
+/// More than `put_head` writes for an answer.
+const HEAD_BYTES: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
@@ -35,26 +30,36 @@ pub enum Shape {
 impl Shape {
     /// Of the message that carries `answers`.
     pub fn size(self, answers: &[Answer]) -> usize {
-        let head = FIELDS_BYTES + if self == Self::BatchGet { ELEMENT_BYTES } else { 0 };
-        answers.iter().map(|answer| head + answer.size()).sum()
+        let sizes =
+            answers.iter().map(|answer| without_json(answer).encoded_len() + field_size(JSON_FIELD, answer.size()));
+        match self {
+            Self::Get => sizes.sum(),
+            Self::BatchGet => sizes.map(|size| field_size(RESULTS_FIELD, size)).sum(),
+        }
     }
 
     /// Writes all of an answer but its JSON. That goes last, so that a large row can be sent from where it lies.
-    #[inline(always)]
     pub fn put_head(self, answer: &Answer, buffer: &mut impl BufMut) {
-        // Naming every field makes a new one in `cache.proto` an error here.
-        let wire::GetResponse { found, json: _, tier, freshness, age_ms } = without_json(answer);
-        let json = answer.size() as u64;
+        let message = without_json(answer);
         if self == Self::BatchGet {
-            buffer.put_slice(&field::<ELEMENT_BYTES>(RESULTS, FIELDS_BYTES as u64 + json));
+            begin_field(RESULTS_FIELD, message.encoded_len() + field_size(JSON_FIELD, answer.size()), buffer);
         }
-        buffer.put_slice(&[FOUND, found.into(), TIER, tier as u8, FRESHNESS, freshness as u8]);
-        buffer.put_slice(&field::<7>(AGE_MS, age_ms));
-        buffer.put_slice(&field::<5>(JSON, json));
+        message.encode_raw(buffer);
+        begin_field(JSON_FIELD, answer.size(), buffer);
     }
 }
 
-#[inline(always)]
+/// The caller writes the field's `length` bytes next.
+fn begin_field(number: u32, length: usize, buffer: &mut impl BufMut) {
+    encode_key(number, WireType::LengthDelimited, buffer);
+    encode_varint(length as u64, buffer);
+}
+
+fn field_size(number: u32, length: usize) -> usize {
+    key_len(number) + encoded_len_varint(length as u64) + length
+}
+
+/// It names every field, so that a new one in `cache.proto` does not compile until it is filled.
 fn without_json(answer: &Answer) -> wire::GetResponse {
     let tier = match answer.tier {
         Tier::L1 => wire::Tier::L1,
@@ -76,16 +81,6 @@ fn without_json(answer: &Answer) -> wire::GetResponse {
         freshness: freshness.into(),
         age_ms: answer.age.as_millis() as u64,
     }
-}
-
-/// A varint may be longer than its value needs, and one of fixed length is written without a branch.
-/// Four bytes hold 256 MiB, and six hold a century in milliseconds.
-#[inline(always)]
-fn field<const BYTES: usize>(tag: u8, value: u64) -> [u8; BYTES] {
-    std::array::from_fn(|index| match index {
-        0 => tag,
-        _ => (value >> (7 * (index - 1))) as u8 & 0x7f | if index + 1 < BYTES { 0x80 } else { 0 },
-    })
 }
 
 /// A reply of `CacheService`, which holds nothing but answers.
@@ -152,7 +147,7 @@ impl<Reply: Answers, Request> Encoder for Lean<Reply, Request> {
     type Error = Status;
 
     fn encode(&mut self, reply: Reply, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.reserve(Reply::SHAPE.size(reply.answers()));
+        buffer.reserve(reply.answers().iter().map(|answer| HEAD_BYTES + answer.size()).sum());
         for answer in reply.answers() {
             Reply::SHAPE.put_head(answer, buffer);
             buffer.put_slice(answer.json.as_deref().unwrap_or_default());
@@ -195,7 +190,7 @@ mod tests {
     #[test]
     fn prost_reads_back_every_answer() {
         let (mut batch, mut results) = (Vec::new(), Vec::new());
-        for size in [0, 1, 109, 110, 127, 128, 16_383, 16_384, 3 << 20] {
+        for size in [0, 1, 119, 120, 127, 128, 16_383, 16_384, 3 << 20] {
             for age_ms in [0, 128, 50 * 365 * 86_400_000] {
                 let (found, json) = (size > 0, Bytes::from(vec![b'x'; size]));
                 let (tier, freshness, age) = (Tier::Fallback, Freshness::Unverified, Duration::from_millis(age_ms));
@@ -207,6 +202,7 @@ mod tests {
                 results.push(expected);
             }
         }
+        // Naming every field makes a new one an error here.
         assert!(wire::BatchGetResponse::decode(&*batch).unwrap() == wire::BatchGetResponse { results });
     }
 }
