@@ -1,6 +1,7 @@
 //! What the callers' protocols share: accepting, TLS, tokens, limits on connections, and the memory of running calls.
 //!
-//! A protocol implements [`Protocol`] and is handed each connection. It makes a [`Peer`] for it, and answers with [`read`].
+//! A protocol implements [`Protocol`] and is handed each connection. It makes a [`Peer`] for it, and answers
+//! with [`read()`].
 
 mod activity;
 mod auth;

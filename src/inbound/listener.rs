@@ -136,11 +136,12 @@ mod tests {
     impl Protocol for Echo {
         const ALPN: &[&[u8]] = &[];
 
-        fn serve(&self, mut connection: Connection) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        fn serve(&self, connection: Connection) -> impl Future<Output = io::Result<()>> + Send + 'static {
+            let mut socket = connection.socket;
             async move {
-                let byte = connection.socket.read_u8().await?;
+                let byte = socket.read_u8().await?;
                 assert_ne!(byte, 0);
-                connection.socket.write_u8(byte).await
+                socket.write_u8(byte).await
             }
         }
     }

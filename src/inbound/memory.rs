@@ -157,7 +157,8 @@ impl Account {
         self.sent.fetch_add(length, Relaxed);
     }
 
-    /// Tells `memory` what is unsent, with `in_socket` bytes that wait to be written. Only the connection's task calls it.
+    /// Tells `memory` what is unsent, with `in_socket` bytes that wait to be written.
+    /// Only the connection's task calls it.
     pub fn settle(&self, in_socket: usize) {
         let (now, before) = (self.unsent() + in_socket, self.settled.load(Relaxed));
         if now != before {
