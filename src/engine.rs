@@ -3,7 +3,7 @@
 mod bloom;
 mod flight;
 mod get;
-mod invalidate;
+mod invalidator;
 mod key_watch;
 mod load;
 mod namespace;
@@ -17,20 +17,21 @@ pub use get::Call;
 
 use crate::answer::Answer;
 use crate::clock::Moment;
-use crate::coherence::{Coherence, Record, Rule, Rules};
+use crate::coherence::Record;
 use crate::config::Config;
 use crate::error::{CallError, Error};
 use crate::fence::Fence;
-use crate::key::NamespaceId;
+use crate::key::{Key, NamespaceId, Spellings};
 use crate::l1::L1;
 use crate::l2::L2;
 use crate::origin::Origin;
 use crate::policy::Policy;
-use crate::redis::{Link, Redis};
+use crate::redis::Redis;
 use crate::status;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+use invalidator::{Invalidator, Target};
 use namespace::Namespace;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -58,30 +59,20 @@ struct Tiers {
     joined: CancellationToken,
 }
 
-/// The other replicas, reached through Redis.
-struct Fleet {
-    coherence: Coherence,
-    l2: Arc<L2>,
-    /// Carries the deletes and appends of invalidations.
-    link: Link,
-}
-
 #[derive(Default)]
 struct Catalog {
     namespaces: foldhash::HashMap<NamespaceId, Arc<Namespace>>,
-    rules: Arc<Rules>,
 }
 
 pub struct Engine {
     id: String,
     started: Moment,
     tiers: Arc<Tiers>,
-    fleet: Option<Fleet>,
+    invalidator: Invalidator,
     origins: BTreeMap<String, (Arc<Origin>, Duration)>,
     catalog: ArcSwap<Catalog>,
     /// Held while policies are applied.
     policy_problems: Mutex<Vec<String>>,
-    invalidations: invalidate::Queue,
     warm_ups: TaskTracker,
     tasks: TaskTracker,
     stopping: CancellationToken,
@@ -93,11 +84,8 @@ impl Engine {
         let id = replica_id();
         let redis = config.redis.as_ref().map(Redis::new).transpose()?.map(Arc::new);
         let fence = Arc::new(if redis.is_some() { Fence::unleased() } else { Fence::alone() });
-        let fleet = redis.map(|redis| Fleet {
-            link: redis.link(),
-            l2: Arc::new(L2::new(redis.clone())),
-            coherence: Coherence::new(redis, fence.clone(), &id),
-        });
+        let l2 = redis.clone().map(|redis| Arc::new(L2::new(redis)));
+        let invalidator = Invalidator::new(redis, l2.clone(), fence.clone(), &id);
         let origins = config
             .origins
             .iter()
@@ -109,34 +97,28 @@ impl Engine {
             tiers: Arc::new(Tiers {
                 fence,
                 l1: L1::new(config.l1_capacity),
-                l2: fleet.as_ref().map(|fleet| fleet.l2.clone()),
+                l2,
                 refreshes: refresh::Pool::new(config.refresh),
                 bloom_scans: Semaphore::new(SCANS),
                 warm_ups: Semaphore::new(SCANS),
                 joined: CancellationToken::new(),
             }),
-            fleet,
+            invalidator,
             catalog: ArcSwap::default(),
             policy_problems: Mutex::default(),
-            invalidations: invalidate::Queue::new(),
             warm_ups: TaskTracker::new(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
         engine.apply(policies, Vec::new());
         engine.warm_ups.close();
-        engine.tasks.spawn(engine.stopping.clone().run_until_cancelled_owned(engine.clone().follow_log()));
-        engine.tasks.spawn(engine.stopping.clone().run_until_cancelled_owned(engine.clone().send_invalidations()));
+        engine.tasks.spawn(engine.stopping.clone().run_until_cancelled_owned(engine.clone().run_invalidator()));
         Ok(engine)
     }
 
     /// Returns once the first try for a lease has ended. Accept calls after it, unless it shows a mistake in the config.
     pub async fn joined(&self) -> Result<(), String> {
-        self.tiers.joined.cancelled().await;
-        match self.fleet.as_ref().and_then(|fleet| fleet.coherence.wrong_topology()) {
-            Some(problem) => Err(problem.into()),
-            None => Ok(()),
-        }
+        self.invalidator.joined().await
     }
 
     /// Returns once warm-up has ended or run out of time.
@@ -149,20 +131,17 @@ impl Engine {
         let mut policy_problems = self.policy_problems.lock();
         *policy_problems = problems;
         let before = self.catalog.load_full();
-        let (mut namespaces, mut rules, mut added) = (foldhash::HashMap::default(), Rules::default(), Vec::new());
+        self.invalidator.declare(policies.iter().map(|policy| (policy, self.origins[&policy.origin].1)));
+        let (mut namespaces, mut added) = (foldhash::HashMap::default(), Vec::new());
         for policy in policies {
             let id = NamespaceId::of(&policy.namespace);
-            let (origin, lag) = &self.origins[&policy.origin];
-            for with in &policy.invalidate_with {
-                let lag_ms = lag.as_micros().div_ceil(1000) as u64;
-                rules.add(&with.namespace, Rule { dependent: policy.namespace.clone(), scope: with.scope, lag_ms });
-            }
+            let (origin, _) = &self.origins[&policy.origin];
             let namespace = match before.namespaces.get(&id) {
                 Some(unchanged) if *unchanged.policy == policy => unchanged.clone(),
                 old => {
                     let stats = old.map(|old| old.stats.clone()).unwrap_or_default();
                     let retired = self.stopping.child_token();
-                    let new = Arc::new(Namespace::new(policy, origin, *lag, stats, self.tiers.clone(), retired));
+                    let new = Arc::new(Namespace::new(policy, origin, stats, self.tiers.clone(), retired));
                     added.push(new.clone());
                     new
                 }
@@ -174,11 +153,7 @@ impl Engine {
                 old.retired.cancel();
             }
         }
-        let rules = Arc::new(rules);
-        if let Some(fleet) = &self.fleet {
-            fleet.coherence.declare(rules.clone());
-        }
-        self.catalog.store(Arc::new(Catalog { namespaces, rules }));
+        self.catalog.store(Arc::new(Catalog { namespaces }));
         // Only now, since a Bloom filter must hear of invalidations from before its scan begins.
         added.into_iter().for_each(|namespace| namespace.start(&self.warm_ups));
     }
@@ -203,17 +178,13 @@ impl Engine {
     pub fn status(&self) -> status::Status {
         let mut namespaces: Vec<_> = self.catalog.load().namespaces.values().map(|each| each.status()).collect();
         namespaces.sort_by(|one, other| one.name.cmp(&other.name));
-        let redis = |fleet: &Fleet| status::RedisStatus {
-            breaker_open: fleet.l2.is_breaker_open(),
-            ..fleet.coherence.status()
-        };
         status::Status {
             version: env!("CARGO_PKG_VERSION").into(),
             replica_id: self.id.clone(),
             uptime_ms: self.started.elapsed().as_millis() as u64,
             l1: self.tiers.l1.status(),
             refresh: self.tiers.refreshes.status(),
-            redis: self.fleet.as_ref().map(redis),
+            redis: self.invalidator.status(),
             origins: self.origins.values().map(|(origin, _)| origin.status()).collect(),
             namespaces,
             policy_problems: self.policy_problems.lock().clone(),
@@ -226,9 +197,7 @@ impl Engine {
         self.tasks.close();
         self.tasks.wait().await;
         let farewell = async {
-            if let Some(fleet) = &self.fleet {
-                fleet.coherence.leave().await;
-            }
+            self.invalidator.leave().await;
             futures_util::future::join_all(self.origins.values().map(|(origin, _)| origin.close())).await;
         };
         let _ = tokio::time::timeout(Duration::from_secs(2), farewell).await;
@@ -240,11 +209,47 @@ impl Engine {
         namespace.filter(|found| found.policy.namespace.as_bytes() == name).cloned().ok_or(Error::UnknownNamespace)
     }
 
-    async fn follow_log(self: Arc<Self>) {
-        match &self.fleet {
-            Some(fleet) => match fleet.coherence.follow(|record| self.void(record), &self.tiers.joined).await {},
-            None => self.tiers.joined.cancel(),
-        }
+    async fn run_invalidator(self: Arc<Self>) {
+        let joined = async {
+            let _ = self.invalidator.joined().await;
+            self.tiers.joined.cancel();
+        };
+        tokio::join!(self.invalidator.run(|record| self.void(record)), joined);
+    }
+
+    /// Goes on to its end if the future is dropped, so the caller may put a deadline around it.
+    pub async fn invalidate(&self, namespace: &[u8], keys: &[Bytes]) -> Result<(), CallError> {
+        check_count(keys, MAX_INVALIDATE_KEYS)?;
+        let namespace = self.namespace(namespace)?;
+        // A key that this policy rules out is sent too: another replica's policy may admit it.
+        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy.key.parse(sent) {
+            Ok(parsed) => Ok(parsed.into_key()),
+            Err(error) => Err(error.at(index)),
+        };
+        let keys = keys.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let are_plain = self.are_plain(&namespace, &keys);
+        let target = if are_plain { Target::Keys(keys.iter().map(Key::folded).collect()) } else { Target::Whole };
+        self.request(&namespace, target).await
+    }
+
+    /// Whether the keys' folds reach every spelling that equals them, here and wherever `scope: key` sends them.
+    fn are_plain(&self, source: &Namespace, keys: &[Key]) -> bool {
+        let (catalog, rules) = (self.catalog.load(), &source.policy.key);
+        self.invalidator.sharing_keys_with(&source.policy.namespace).into_iter().chain([source.id]).all(|id| {
+            let known = catalog.namespaces.get(&id).and_then(|namespace| namespace.source.spellings());
+            let spellings = known.unwrap_or_else(|| Arc::new(Spellings::assumed(rules)));
+            keys.iter().all(|key| spellings.is_plain(rules, key))
+        })
+    }
+
+    pub async fn invalidate_namespace(&self, namespace: &[u8]) -> Result<(), CallError> {
+        self.request(&*self.namespace(namespace)?, Target::Whole).await
+    }
+
+    async fn request(&self, namespace: &Namespace, target: Target) -> Result<(), CallError> {
+        let result = self.invalidator.invalidate(&namespace.policy.namespace, target).await;
+        namespace.stats.count_invalidation(result);
+        Ok(result?)
     }
 
     /// Applies an invalidation to this replica.

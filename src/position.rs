@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How far this replica has followed the log, which decides the L2 entries that it accepts.
+/// How far this replica has applied the log, which decides the L2 entries that it accepts.
 #[derive(Clone, Debug)]
 pub struct Position {
     pub epoch: Arc<str>,
@@ -15,8 +15,6 @@ pub struct Position {
     pub cursor: u64,
     /// For each namespace, the log entry of this epoch that last invalidated all of it.
     pub stamps: Arc<HashMap<NamespaceId, u64>>,
-    /// Changes whenever other replicas may, for a time, not have known this one's `invalidate_with` rules.
-    pub rules_stamp: u64,
     pub clock: RedisClock,
 }
 
@@ -31,19 +29,32 @@ pub struct RedisClock {
 impl RedisClock {
     /// The most that it can read at a later moment.
     pub fn latest_at(self, moment: Moment) -> u64 {
-        self.millis + 1 + moment.since(self.asked).as_micros().div_ceil(1000) as u64
+        self.millis + 1 + millis_rounded_up(moment.since(self.asked))
     }
 
-    /// Errs towards older, as `to_local` does.
+    /// The least that it can have read at that moment. An entry stored with this time never seems younger than it is.
     pub fn to_redis(self, moment: Moment) -> u64 {
-        let later = moment.since(self.answered).as_millis() as u64;
-        (self.millis + later).saturating_sub(self.answered.since(moment).as_micros().div_ceil(1000) as u64)
+        if moment >= self.answered {
+            self.millis + moment.since(self.answered).as_millis() as u64
+        } else {
+            self.millis.saturating_sub(millis_rounded_up(self.answered.since(moment)))
+        }
     }
 
+    /// The earliest moment at which it can have read `millis`. An entry dated by this never seems younger than it is.
     pub fn to_local(self, millis: u64) -> Moment {
-        let later = Duration::from_millis(millis.saturating_sub(self.millis));
-        self.asked + later - Duration::from_millis((self.millis + 1).saturating_sub(millis))
+        // Redis's time was rounded down, so it may have been all but a millisecond later.
+        let latest_when_asked = self.millis + 1;
+        if millis >= latest_when_asked {
+            self.asked + Duration::from_millis(millis - latest_when_asked)
+        } else {
+            self.asked - Duration::from_millis(latest_when_asked - millis)
+        }
     }
+}
+
+fn millis_rounded_up(duration: Duration) -> u64 {
+    duration.as_micros().div_ceil(1000) as u64
 }
 
 #[cfg(test)]
@@ -57,7 +68,7 @@ mod tests {
         for step in 0..100 {
             let read_at = asked - Duration::from_millis(5) + Duration::from_micros(step * 137);
             let back = clock.to_local(clock.to_redis(read_at));
-            assert!(back <= read_at && read_at.since(back) < Duration::from_millis(3), "step {step}");
+            assert!(back <= read_at && read_at.since(back) < Duration::from_millis(4), "step {step}");
         }
     }
 }

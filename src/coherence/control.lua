@@ -6,13 +6,12 @@
 --   tail, l:<n>         the last log entry's number, and the ring of entries
 --   members, settled    each lease's end and cursor, and the least of the cursors
 --   stamps              for each namespace, the entry that last invalidated all of it
---   rules, r:<digest>   when each set of `invalidate_with` rules was first and last declared, and its text
+--   rules, r:<digest>   for each set of declarations: `rules_count` when it came, when it was last in use; and its text
 --   rules_count         how often those sets have changed
 local RING = 2048
 local control = KEYS[1]
 
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now, exact_time = read_clock()
 
 local function unpacked(field)
   return field and cmsgpack.unpack(field) or {}
@@ -23,7 +22,7 @@ local function open_log()
   local fields = redis.call('HMGET', control, 'epoch', 'node', 'born', 'tail', 'members', 'settled', 'rules', 'rules_count')
   if fields[2] ~= node then
     -- Lost, or a copy from another node or an earlier run, which may lack acknowledged entries.
-    fields = {ARGV[1] .. '-' .. time[1] .. time[2], node, now, 0}
+    fields = {ARGV[1] .. '-' .. exact_time, node, now, 0}
     redis.call('UNLINK', control)
     redis.call('HSET', control, 'epoch', fields[1], 'node', node, 'born', now, 'tail', 0)
   end
@@ -32,6 +31,31 @@ local function open_log()
     members = fields[5], settled = tonumber(fields[6]) or 0,
     rules = unpacked(fields[7]), rules_count = tonumber(fields[8]) or 0,
   }
+end
+
+-- Changes whenever the sets of declarations do.
+local function rules_version(log)
+  return log.epoch .. '/' .. log.rules_count
+end
+
+local function store_rules(log)
+  redis.call('HSET', control, 'rules', cmsgpack.pack(log.rules), 'rules_count', log.rules_count)
+end
+
+-- Appends ARGV from `first` on.
+local function append_entries(log, first)
+  for i = first, #ARGV do
+    local entry = ARGV[i]
+    log.tail = log.tail + 1
+    redis.call('HSET', control, 'l:' .. log.tail % RING, entry, 'tail', log.tail)
+    if string.sub(entry, 1, 1) == 'n' then
+      local stamps = unpacked(redis.call('HGET', control, 'stamps'))
+      for at = 2, #entry, 8 do
+        stamps[string.sub(entry, at, at + 7)] = log.tail
+      end
+      redis.call('HSET', control, 'stamps', cmsgpack.pack(stamps))
+    end
+  end
 end
 
 -- Drops lapsed leases, stores the rest, and returns how far all of them have applied the log.

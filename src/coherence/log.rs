@@ -20,8 +20,8 @@ pub enum Record {
 /// Keys and whole namespaces to invalidate.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Changes {
-    pub(super) keys: BTreeMap<String, BTreeSet<Folded>>,
-    pub(super) namespaces: BTreeSet<String>,
+    keys: BTreeMap<String, BTreeSet<Folded>>,
+    namespaces: BTreeSet<String>,
 }
 
 impl Changes {
@@ -60,6 +60,14 @@ impl Changes {
 
     pub fn keys(&self) -> impl Iterator<Item = (&str, &Folded)> {
         self.keys.iter().flat_map(|(namespace, keys)| keys.iter().map(move |key| (namespace.as_str(), key)))
+    }
+
+    pub(super) fn keys_by_namespace(&self) -> impl Iterator<Item = (&str, &BTreeSet<Folded>)> {
+        self.keys.iter().map(|(namespace, keys)| (namespace.as_str(), keys))
+    }
+
+    pub(super) fn whole_namespaces(&self) -> impl Iterator<Item = &str> {
+        self.namespaces.iter().map(String::as_str)
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record> {

@@ -1,32 +1,34 @@
 -- Reports a replica's cursor, renews its lease and returns what is new, as one step.
--- ARGV, from 2: the replica's ID, the channel to wake, its epoch, its cursor, the most entries that it takes,
--- the digest of its `invalidate_with` rules, and their text unless it believes that they are known.
-local id, cursor, most, digest, text = ARGV[2], tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7], ARGV[8]
--- Long enough that a restart of the whole fleet keeps the L2 entries that depend on the rules.
-local KEEP_RULES_MS = 10 * 60 * 1000
+-- ARGV, from 2: the replica's ID, the channel to wake, its epoch, its cursor, the cursor to report to the others,
+-- the most entries that it takes, and the digest of its declarations.
+local id, cursor, reported, most, digest = ARGV[2], tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7]), ARGV[8]
+-- How long a set of declarations outlives its last replica, so that one which restarts finds it still there.
+local KEEP_UNUSED_MS = 60 * 1000
+-- Beyond this many sets, one goes as soon as no lease can rest on it.
+local MANY_SETS = 16
 
 local log = open_log()
 local same_epoch = ARGV[4] == log.epoch
 
 local members = unpacked(log.members)
-members[id] = {now + LEASE_MS, same_epoch and cursor or 0}
+members[id] = {now + LEASE_MS, same_epoch and reported or 0}
 local settled = store_members(log, members, ARGV[3])
 
-if text ~= '' and not log.rules[digest] then
-  log.rules_count = log.rules_count + 1
-  log.rules[digest] = {log.rules_count, now}
-  redis.call('HSET', control, 'r:' .. digest, text)
-end
-if next(log.rules) then
-  for other, declared in pairs(log.rules) do
-    if other == digest then
-      declared[2] = now
-    elseif declared[2] + KEEP_RULES_MS < now then
+local declared = log.rules[digest] ~= nil
+if declared then
+  log.rules[digest][2] = now
+  local sets = 0
+  for _ in pairs(log.rules) do
+    sets = sets + 1
+  end
+  local keep_ms = sets > MANY_SETS and LEASE_MS or KEEP_UNUSED_MS
+  for other, set in pairs(log.rules) do
+    if set[2] + keep_ms < now then
       log.rules[other], log.rules_count = nil, log.rules_count + 1
       redis.call('HDEL', control, 'r:' .. other)
     end
   end
-  redis.call('HSET', control, 'rules', cmsgpack.pack(log.rules), 'rules_count', log.rules_count)
+  store_rules(log)
 end
 
 local continues = same_epoch and cursor <= log.tail and log.tail - cursor <= RING
@@ -46,6 +48,17 @@ for other, member in pairs(members) do
   replicas[#replicas + 1] = {other, member[1] - now, log.tail - member[2]}
 end
 
-local rules_stamp = log.rules[digest] and log.rules[digest][1] or 0
-local config_epoch = tonumber(redis.call('HGET', control, 'config_epoch')) or 0
-return {log.epoch, log.node, config_epoch, now, log.tail, settled, rules_stamp, continues and 1 or 0, entries, stamps, replicas}
+return {
+  'epoch', log.epoch,
+  'node', log.node,
+  'config_epoch', tonumber(redis.call('HGET', control, 'config_epoch')) or 0,
+  'now', now,
+  'tail', log.tail,
+  'settled', settled,
+  'rules_version', rules_version(log),
+  'declared', declared and 1 or 0,
+  'continues', continues and 1 or 0,
+  'entries', entries,
+  'stamps', stamps,
+  'replicas', replicas,
+}

@@ -1,7 +1,6 @@
-//! Pub/sub, which only wakes the follower. A lost message costs time, never an invalidation.
+//! Pub/sub, which only wakes replicas. A lost message costs time, never an invalidation.
 
-use super::Coherence;
-use crate::redis::Failure;
+use crate::redis::{Failure, Redis};
 use futures_util::StreamExt;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,35 +8,38 @@ use std::time::Duration;
 const PING_EVERY: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
-impl Coherence {
-    pub(super) async fn listen(&self) -> Infallible {
-        loop {
-            if let Err(failure) = self.relay_messages().await {
-                tracing::debug!(%failure, "the subscription ended");
-            }
-            tokio::time::sleep(RETRY_AFTER).await;
-        }
-    }
+#[derive(PartialEq, Eq)]
+pub enum News {
+    /// The log has grown, or the declarations have changed.
+    Appended,
+    /// Every replica has applied more of the log.
+    Settled,
+}
 
-    async fn relay_messages(&self) -> Result<(), Failure> {
-        let names = &self.redis.names;
-        let (mut sink, mut messages) =
-            self.redis.subscribe(&[&names.appended_channel, &names.settled_channel]).await?.split();
-        let relay = async {
-            while let Some(message) = messages.next().await {
-                if message.get_channel_name() == names.appended_channel || self.settled.receiver_count() > 0 {
-                    self.wake.notify_one();
-                }
-            }
-        };
-        let ping = async {
-            while let Ok(Ok(())) = tokio::time::timeout(PING_EVERY, sink.ping()).await {
-                tokio::time::sleep(PING_EVERY).await;
-            }
-        };
-        tokio::select! {
-            () = relay => Ok(()),
-            () = ping => Ok(()),
+pub async fn listen(redis: &Redis, hear: impl Fn(News)) -> Infallible {
+    loop {
+        if let Err(failure) = relay_messages(redis, &hear).await {
+            tracing::debug!(%failure, "the subscription ended");
         }
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
+async fn relay_messages(redis: &Redis, hear: &impl Fn(News)) -> Result<(), Failure> {
+    let (appended, settled) = (redis.names().appended_channel(), redis.names().settled_channel());
+    let (mut sink, mut messages) = redis.subscribe(&[appended, settled]).await?.split();
+    let relay = async {
+        while let Some(message) = messages.next().await {
+            hear(if message.get_channel_name() == appended { News::Appended } else { News::Settled });
+        }
+    };
+    let ping = async {
+        while let Ok(Ok(())) = tokio::time::timeout(PING_EVERY, sink.ping()).await {
+            tokio::time::sleep(PING_EVERY).await;
+        }
+    };
+    tokio::select! {
+        () = relay => Ok(()),
+        () = ping => Ok(()),
     }
 }

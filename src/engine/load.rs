@@ -6,7 +6,7 @@ use crate::answer::Tier;
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::error::Error;
-use crate::l2::{self, Claim, KEYS_PER_COMMAND, Seen, Session, TOKEN_LIFE, Token};
+use crate::l2::{self, Claim, FillToken, KEYS_PER_COMMAND, Seen, ShardSession, TOKEN_LIFE};
 use futures_util::{FutureExt, StreamExt};
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +25,7 @@ struct Load {
     seen: Seen,
     reads: u8,
     /// The first other holder that it waited for.
-    holder: Option<Token>,
+    holder: Option<FillToken>,
 }
 
 impl Load {
@@ -69,10 +69,10 @@ impl Namespace {
                 match found {
                     l2::Found::Nothing => whole.push((load, None)),
                     l2::Found::Entry(entry) => whole.push((load, Some(entry))),
-                    l2::Found::Split(split) => {
+                    l2::Found::Large(large) => {
                         let (this, session) = (this.clone(), session.clone());
                         tokio::spawn(async move {
-                            let entry = session.assemble(load.pilot.key(), split).await;
+                            let entry = session.fetch_large(load.pilot.key(), large).await;
                             this.after_read(session, asked_at, vec![(load, entry)]).await;
                         });
                     }
@@ -82,7 +82,7 @@ impl Namespace {
         });
     }
 
-    async fn after_read(self: &Arc<Self>, session: Session, asked_at: Moment, read: Vec<(Load, Option<Entry>)>) {
+    async fn after_read(self: &Arc<Self>, session: ShardSession, asked_at: Moment, read: Vec<(Load, Option<Entry>)>) {
         let (view, mut misses) = (self.view(), Vec::new());
         for (mut load, entry) in read {
             let entry = entry.filter(|entry| entry.is_within(&self.policy, self.policy.longest_grace(), asked_at));
@@ -99,7 +99,7 @@ impl Namespace {
     }
 
     /// Queries the keys that it wins at once, and polls for those that another replica holds.
-    async fn claim(self: &Arc<Self>, session: Session, mut waiting: Vec<Load>) {
+    async fn claim(self: &Arc<Self>, session: ShardSession, mut waiting: Vec<Load>) {
         let (began, mut pause) = (Moment::now(), FIRST_POLL);
         while !waiting.is_empty() && !self.policy.cache_only && began.elapsed() < LONGEST_WAIT {
             let keys: Vec<_> = waiting.iter().map(|load| (load.pilot.key(), load.seen)).collect();
@@ -134,7 +134,7 @@ impl Namespace {
         self.query(pilots, None);
     }
 
-    fn query(self: &Arc<Self>, pilots: Vec<Pilot>, right: Option<(Session, Token)>) {
+    fn query(self: &Arc<Self>, pilots: Vec<Pilot>, right: Option<(ShardSession, FillToken)>) {
         if pilots.is_empty() || self.policy.cache_only {
             return pilots.into_iter().for_each(|pilot| pilot.fail(Error::CacheOnly));
         }

@@ -15,14 +15,12 @@ use crate::origin::{Origin, Source};
 use crate::policy::Policy;
 use crate::status;
 use std::sync::Arc;
-use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub struct Namespace {
     pub id: NamespaceId,
     pub policy: Arc<Policy>,
-    pub replica_lag: Duration,
     pub tiers: Arc<Tiers>,
     pub partition: Partition,
     pub section: Arc<Section>,
@@ -41,7 +39,6 @@ impl Namespace {
     pub fn new(
         policy: Policy,
         origin: &Arc<Origin>,
-        replica_lag: Duration,
         stats: Arc<Stats>,
         tiers: Arc<Tiers>,
         retired: CancellationToken,
@@ -49,7 +46,6 @@ impl Namespace {
         let policy = Arc::new(policy);
         Self {
             id: NamespaceId::of(&policy.namespace),
-            replica_lag,
             tiers,
             partition: Partition::unique(),
             section: Arc::new(Section::new(policy.clone(), origin.identity())),

@@ -3,8 +3,7 @@
 -- caller stops waiting, then the n headers last seen.
 -- Returns the token, and for each key 0 (won), 1 (the entry has changed) or its holder's token.
 local count, signature, life, header_length = #KEYS / 2, ARGV[1], ARGV[3], tonumber(ARGV[4])
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now, exact_time = read_clock()
 -- As after a stall. Nobody would use these tokens, and later loads would wait for them to lapse.
 if now > tonumber(ARGV[5]) then
   return redis.error_reply('LATE the caller has stopped waiting')
@@ -13,7 +12,7 @@ end
 local lapses_at = string.format('%.0f', now + life)
 local claimant = signature .. ARGV[2]
 -- A cluster client may send this twice. The time keeps a late run from reviving a token that was voided.
-local token = claimant .. table.concat(time, '.')
+local token = claimant .. exact_time
 
 local entries, claims = redis.call('MGET', unpack(KEYS, 1, count)), {}
 for i = 1, count do

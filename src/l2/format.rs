@@ -7,18 +7,24 @@
 //! | 8 | when the database read began, in ms on Redis's clock |
 //! | 1 | the jitter draw |
 //! | 1 | the kind of body |
-//! | rest | nothing; JSON; LZ4; or the length (4) and checksum (8) of the LZ4 that lies in pieces |
+//! | rest | the body |
+//!
+//! | Kind | Body |
+//! | --- | --- |
+//! | `ABSENT` | nothing |
+//! | `OVERSIZED` | the `max_value_size` that the JSON exceeded (8) |
+//! | `JSON` | the JSON |
+//! | `COMPRESSED` | the JSON's length (8), and its LZ4 |
+//! | `PIECES` | the JSON's length (8), and the checksum of its pieces (8) |
 
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
-use crate::key::{Key, NamespaceId};
-use crate::policy::{Policy, ResultShape, Scope};
-use crate::position::{Position, RedisClock};
+use crate::key::Key;
+use crate::position::RedisClock;
 use bytes::{Buf, BufMut, Bytes};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// Format 1 had the same layout, but also held unusual spellings.
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
 const HEADER_BYTES: usize = 19;
 
 /// Longer JSON is compressed, and what is still longer goes into pieces.
@@ -28,7 +34,7 @@ const ABSENT: u8 = 0;
 const OVERSIZED: u8 = 1;
 const JSON: u8 = 2;
 const COMPRESSED: u8 = 3;
-const SPLIT: u8 = 4;
+const PIECES: u8 = 4;
 
 /// The start of whatever a key held when it was read, by which a claim tells whether it has been filled since.
 #[derive(Clone, Copy, Default)]
@@ -54,38 +60,69 @@ impl Seen {
 pub enum Found {
     Nothing,
     Entry(Entry),
-    Split(Split),
+    Large(Large),
 }
 
-/// An entry whose value has yet to be fetched.
-pub struct Split {
-    pub(super) read_at: Moment,
-    pub(super) draw: u8,
-    pub(super) length: usize,
-    pub(super) checksum: u64,
+/// An entry whose value has yet to be fetched or decompressed. It holds at most `INLINE_BYTES`.
+pub struct Large {
+    read_at: Moment,
+    draw: u8,
+    packed: Packed,
 }
 
-pub struct Codec<'a> {
-    pub signature: u64,
-    pub clock: RedisClock,
-    pub policy: &'a Policy,
+impl Large {
+    /// Of the JSON. At most the policy's `max_value_size`.
+    pub fn size(&self) -> usize {
+        let (Packed::Inline { size, .. } | Packed::Pieces { size, .. }) = self.packed;
+        size
+    }
+
+    pub(super) fn packed(&self) -> &Packed {
+        &self.packed
+    }
+
+    pub(super) fn into_entry(self, json: Bytes) -> Entry {
+        Entry { value: Value::Rows(json), read_at: self.read_at, draw: self.draw }
+    }
 }
 
-impl Codec<'_> {
-    /// `compressed` is the value's LZ4, if it is longer than `INLINE_BYTES`.
-    pub fn encode(&self, key: &Key, entry: &Entry, compressed: Option<&[u8]>) -> Vec<u8> {
-        let mut locator = Vec::new();
-        let (kind, body): (u8, &[u8]) = match (&entry.value, compressed) {
-            (Value::Absent, _) => (ABSENT, &[]),
-            (Value::Oversized, _) => (OVERSIZED, &[]),
-            (Value::Rows(json), None) => (JSON, json),
-            (Value::Rows(_), Some(lz4)) if lz4.len() <= INLINE_BYTES => (COMPRESSED, lz4),
-            (Value::Rows(_), Some(lz4)) => {
-                locator.put_u32_le(lz4.len() as u32);
-                locator.put_u64_le(xxh3_64(lz4));
-                (SPLIT, &locator)
+/// What an entry holds in place of `size` bytes of JSON.
+pub enum Packed {
+    Inline { size: usize, lz4: Bytes },
+    Pieces { size: usize, checksum: u64 },
+}
+
+pub struct Codec {
+    signature: u64,
+    clock: RedisClock,
+    max_value_size: usize,
+}
+
+impl Codec {
+    pub fn new(signature: u64, clock: RedisClock, max_value_size: usize) -> Self {
+        Self { signature, clock, max_value_size }
+    }
+
+    pub fn encode(&self, key: &Key, entry: &Entry) -> Vec<u8> {
+        match &entry.value {
+            Value::Absent => self.with_header(key, entry, ABSENT, &[]),
+            Value::Oversized => self.with_header(key, entry, OVERSIZED, &size_bytes(self.max_value_size)),
+            Value::Rows(json) => self.with_header(key, entry, JSON, json),
+        }
+    }
+
+    pub fn encode_packed(&self, key: &Key, entry: &Entry, packed: &Packed) -> Vec<u8> {
+        match packed {
+            Packed::Inline { size, lz4 } => {
+                self.with_header(key, entry, COMPRESSED, &[&size_bytes(*size), &lz4[..]].concat())
             }
-        };
+            Packed::Pieces { size, checksum } => {
+                self.with_header(key, entry, PIECES, [size_bytes(*size), checksum.to_le_bytes()].as_flattened())
+            }
+        }
+    }
+
+    fn with_header(&self, key: &Key, entry: &Entry, kind: u8, body: &[u8]) -> Vec<u8> {
         let mut stored = Vec::with_capacity(HEADER_BYTES + body.len());
         stored.put_u8(FORMAT);
         stored.put_u64_le(self.seal(key));
@@ -97,25 +134,31 @@ impl Codec<'_> {
 
     /// Anything that this session would not have written for this key is a miss.
     pub fn decode(&self, key: &Key, stored: Vec<u8>, now: Moment) -> Option<Found> {
-        let (mut header, mut body) = stored.split_at_checked(HEADER_BYTES)?;
+        let mut header = stored.get(..HEADER_BYTES)?;
         if header.get_u8() != FORMAT || header.get_u64_le() != self.seal(key) {
             return None;
         }
         let read_at = self.clock.to_local(header.get_u64_le()).min(now);
-        let draw = header.get_u8();
-        let value = match header.get_u8() {
+        let (draw, kind) = (header.get_u8(), header.get_u8());
+        let mut body = Bytes::from(stored);
+        body.advance(HEADER_BYTES);
+        let value = match kind {
             ABSENT => Value::Absent,
+            // What was too long for a lower limit may fit this one.
+            OVERSIZED if take_size(&mut body)? < self.max_value_size => return None,
             OVERSIZED => Value::Oversized,
-            JSON => {
-                let mut json = Bytes::from(stored);
-                json.advance(HEADER_BYTES);
-                Value::Rows(json)
-            }
-            COMPRESSED => Value::Rows(decompress(body, self.policy.max_value_size)?),
-            SPLIT => {
-                let (length, checksum) = (body.try_get_u32_le().ok()? as usize, body.try_get_u64_le().ok()?);
-                let plausible = length <= 4 + lz4_flex::block::get_maximum_output_size(self.policy.max_value_size);
-                return plausible.then_some(Found::Split(Split { read_at, draw, length, checksum }));
+            JSON if body.len() > self.max_value_size => Value::Oversized,
+            JSON => Value::Rows(body),
+            COMPRESSED | PIECES => {
+                let size = take_size(&mut body)?;
+                if size > self.max_value_size {
+                    Value::Oversized
+                } else if kind == COMPRESSED {
+                    return Some(Found::Large(Large { read_at, draw, packed: Packed::Inline { size, lz4: body } }));
+                } else {
+                    let checksum = body.try_get_u64_le().ok()?;
+                    return Some(Found::Large(Large { read_at, draw, packed: Packed::Pieces { size, checksum } }));
+                }
             }
             _ => return None,
         };
@@ -127,41 +170,12 @@ impl Codec<'_> {
     }
 }
 
-pub fn compress(json: &[u8]) -> Vec<u8> {
-    lz4_flex::block::compress_prepend_size(json)
+fn size_bytes(size: usize) -> [u8; 8] {
+    (size as u64).to_le_bytes()
 }
 
-pub fn decompress(lz4: &[u8], limit: usize) -> Option<Bytes> {
-    lz4_flex::block::uncompressed_size(lz4).ok().filter(|(size, _)| *size <= limit)?;
-    lz4_flex::block::decompress_size_prepended(lz4).ok().map(Bytes::from)
-}
-
-fn hash_all<'a>(fields: impl IntoIterator<Item = &'a [u8]>) -> u64 {
-    let mut hasher = Xxh3::new();
-    for field in fields {
-        hasher.update(&(field.len() as u64).to_le_bytes());
-        hasher.update(field);
-    }
-    hasher.digest()
-}
-
-/// Of everything that decides a key's value and what invalidates it. Lifetimes are judged on reading, so not of them.
-pub fn fingerprint(policy: &Policy, origin_identity: &str) -> u64 {
-    let shape = if policy.result == ResultShape::One { "one" } else { "many" };
-    let limit = policy.max_value_size.to_string();
-    let parts = policy.key.parts.iter().flat_map(|part| [part.name.as_str(), part.kind.name()]);
-    let rules = policy.invalidate_with.iter();
-    let rules = rules.flat_map(|rule| [rule.namespace.as_str(), if rule.scope == Scope::Key { "key" } else { "all" }]);
-    let fields = [origin_identity, &policy.query, shape, &limit].into_iter().chain(parts).chain(rules);
-    hash_all(fields.map(str::as_bytes))
-}
-
-/// `node` is the replication ID of the node that holds the keys, which no copy from before a rollback can match.
-pub fn signature(fingerprint: u64, policy: &Policy, id: NamespaceId, position: &Position, node: &str) -> u64 {
-    let stamp = position.stamps.get(&id).copied().unwrap_or(0);
-    let rules_stamp = if policy.invalidate_with.is_empty() { 0 } else { position.rules_stamp };
-    let numbers = [fingerprint, stamp, rules_stamp].map(u64::to_le_bytes);
-    hash_all([position.epoch.as_bytes(), node.as_bytes(), numbers.as_flattened()])
+fn take_size(body: &mut Bytes) -> Option<usize> {
+    body.try_get_u64_le().ok()?.try_into().ok()
 }
 
 #[cfg(test)]
@@ -169,43 +183,65 @@ mod tests {
     use super::*;
     use crate::key::{KeyRules, KeyType, KeyValue};
 
-    fn policy() -> Policy {
-        Policy::new("product", "shop", "SELECT 1", KeyRules::single(KeyType::String))
-    }
-
     fn key(text: &str) -> Key {
-        policy().key.join(&[KeyValue::Text(text.into())])
+        KeyRules::single(KeyType::String).join(&[KeyValue::Text(text.into())])
     }
 
-    fn codec(policy: &Policy, now: Moment) -> Codec<'_> {
-        Codec { signature: 7, clock: RedisClock { millis: 0x0102_0304, asked: now, answered: now }, policy }
+    fn codec(max_value_size: usize, now: Moment) -> Codec {
+        Codec::new(7, RedisClock { millis: 0x0102_0304, asked: now, answered: now }, max_value_size)
+    }
+
+    fn row(now: Moment) -> Entry {
+        Entry { value: Value::Rows("{}".into()), read_at: now, draw: 9 }
+    }
+
+    /// The row as JSON, compressed and in pieces; then as too long.
+    fn each_kind(codec: &Codec, now: Moment) -> [Vec<u8>; 4] {
+        [
+            codec.encode(&key("a"), &row(now)),
+            codec.encode_packed(&key("a"), &row(now), &Packed::Inline { size: 2, lz4: " {}".into() }),
+            codec.encode_packed(&key("a"), &row(now), &Packed::Pieces { size: 2, checksum: 5 }),
+            codec.encode(&key("a"), &Entry { value: Value::Oversized, ..row(now) }),
+        ]
     }
 
     #[test]
     fn the_layout_is_pinned() {
-        let (policy, now) = (policy(), Moment::now());
-        let entry = Entry { value: Value::Rows("{}".into()), read_at: now, draw: 9 };
-        let stored = codec(&policy, now).encode(&key("a"), &entry, None);
-        let hex: String = stored.iter().map(|byte| format!("{byte:02x}")).collect();
-        assert_eq!(
-            (hex.as_str(), fingerprint(&policy, "db")),
-            ("0294a0a2c58b88d59e040302010000000009027b7d", 16071098179206869566)
-        );
+        let now = Moment::now();
+        let hex = |stored: Vec<u8>| stored.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let bodies = ["027b7d", "030200000000000000207b7d", "0402000000000000000500000000000000", "010100000000000000"];
+        let expected = bodies.map(|body| format!("0394a0a2c58b88d59e040302010000000009{body}"));
+        assert_eq!(each_kind(&codec(1, now), now).map(hex), expected);
+    }
+
+    #[test]
+    fn a_value_is_judged_by_the_readers_limit_and_is_not_expanded() {
+        let now = Moment::now();
+        let read_under = |limit| {
+            each_kind(&codec(2, now), now).map(|stored| match codec(limit, now).decode(&key("a"), stored, now) {
+                Some(Found::Entry(entry)) if entry.has_rows() => "rows",
+                Some(Found::Entry(entry)) if entry.value == Value::Oversized => "oversized",
+                Some(Found::Large(large)) if large.size() == 2 => "large",
+                _ => "miss",
+            })
+        };
+        assert_eq!(read_under(1), ["oversized"; 4]);
+        assert_eq!(read_under(2), ["rows", "large", "large", "oversized"]);
+        assert_eq!(read_under(3), ["rows", "large", "large", "miss"]);
     }
 
     #[test]
     fn what_another_format_session_or_spelling_wrote_is_a_miss() {
-        let (policy, now) = (policy(), Moment::now());
-        let codec = codec(&policy, now);
-        let entry = Entry { value: Value::Rows("{}".into()), read_at: now, draw: 9 };
-        let stored = codec.encode(&key("a"), &entry, None);
+        let now = Moment::now();
+        let (codec, entry) = (codec(100, now), row(now));
+        let stored = codec.encode(&key("a"), &entry);
         let read = codec.decode(&key("a"), stored.clone(), now);
         assert!(matches!(read, Some(Found::Entry(read)) if read.value == entry.value && read.draw == 9));
 
         assert!(codec.decode(&key("A"), stored.clone(), now).is_none());
         assert!(Codec { signature: 8, ..codec }.decode(&key("a"), stored.clone(), now).is_none());
         assert!(codec.decode(&key("a"), stored[..HEADER_BYTES - 1].into(), now).is_none());
-        for (index, byte) in [(0, FORMAT + 1), (HEADER_BYTES - 1, COMPRESSED), (HEADER_BYTES - 1, SPLIT), (18, 99)] {
+        for (index, byte) in [(0, FORMAT + 1), (HEADER_BYTES - 1, COMPRESSED), (HEADER_BYTES - 1, PIECES), (18, 99)] {
             let mut changed = stored.clone();
             changed[index] = byte;
             assert!(codec.decode(&key("a"), changed, now).is_none(), "byte {index} as {byte}");

@@ -1,12 +1,16 @@
 //! Commands and scripts under a timeout, on one node or on a cluster.
 
-use super::Shared;
-use super::endpoint::Address;
+use super::context::Context;
+use super::endpoint::{Address, Endpoint, cluster_client};
+use super::failure::Failure;
+use super::script::Script;
 use crate::clock::{AtomicMoment, Moment};
+use bb8_redis::RedisConnectionManager;
+use bb8_redis::bb8::ManageConnection;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
-use redis::{Arg, Cmd, ErrorKind, FromRedisValue, Pipeline, RedisError, RedisResult, ServerErrorKind, Value};
+use redis::{Cmd, ErrorKind, FromRedisValue, Pipeline, RedisResult, ServerErrorKind, Value};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -14,85 +18,46 @@ use std::time::Duration;
 /// Under the shortest `timeout` that Redis can be given, and over the time between renewals of the lease.
 const IDLE: Duration = Duration::from_millis(900);
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
-    /// No answer, or none from a primary. The connection is replaced.
-    #[error("{0}")]
-    Unreachable(String),
-    /// Redis answered with an error, as it does when it is full.
-    #[error("{0}")]
-    Refused(String),
-}
-
-impl Failure {
-    pub(super) fn timeout() -> Self {
-        Self::Unreachable("Redis did not answer in time".into())
-    }
-}
-
-impl From<RedisError> for Failure {
-    fn from(error: RedisError) -> Self {
-        match error.kind() {
-            ErrorKind::Server(ServerErrorKind::ReadOnly | ServerErrorKind::MasterDown) => {
-                Self::Unreachable("this Redis node is not a primary".into())
-            }
-            // The library's text would quote the reply, which may hold a row.
-            ErrorKind::Parse | ErrorKind::UnexpectedReturnType => Self::Unreachable("an unexpected reply".into()),
-            ErrorKind::Server(_) | ErrorKind::Extension => Self::Refused(error.to_string()),
-            _ => Self::Unreachable(error.to_string()),
-        }
-    }
-}
-
-impl Shared {
-    pub(super) fn count_error(&self) {
-        self.errors.fetch_add(1, Relaxed);
-    }
-}
-
-pub struct Script {
-    source: String,
-    hash: String,
-}
-
-impl Script {
-    /// Declaring flags makes Redis refuse a script as a whole, never halfway, when it is full or not a primary.
-    pub fn new(flags: &str, body: &[&str]) -> Self {
-        let source = format!("#!lua flags={flags}\n{}{}", include_str!("primary.lua"), body.concat());
-        Self { hash: redis::Script::new(&source).get_hash().into(), source }
-    }
-
-    /// The command, to which the caller adds that many keys and then the arguments.
-    pub fn command(&self, keys: usize) -> Cmd {
-        let mut command = redis::cmd("EVALSHA");
-        command.arg(&self.hash).arg(keys);
-        command
-    }
-}
-
 #[derive(Clone)]
-pub(super) enum Transport {
+enum Transport {
     Node(MultiplexedConnection),
     Cluster(ClusterConnection),
 }
 
 struct State {
     address: Option<Address>,
-    broken: AtomicBool,
     answered_at: AtomicMoment,
-    shared: Arc<Shared>,
+    context: Arc<Context>,
 }
 
 #[derive(Clone)]
 pub struct Connection {
     transport: Transport,
     state: Arc<State>,
+    broken: Arc<AtomicBool>,
 }
 
 impl Connection {
-    pub(super) fn new(transport: Transport, address: Option<Address>, shared: &Arc<Shared>) -> Self {
-        let (broken, answered_at) = (AtomicBool::new(false), AtomicMoment::new(Moment::now()));
-        Self { transport, state: Arc::new(State { address, broken, answered_at, shared: shared.clone() }) }
+    pub(super) async fn to_node(endpoint: &Endpoint, context: &Arc<Context>) -> Result<Self, Failure> {
+        let mut node = RedisConnectionManager::new(endpoint.client()?.get_connection_info().clone())?.connect().await?;
+        // In place of the library's 500 ms. `guard` has the timeout that counts.
+        node.set_response_timeout(context.timeout() * 2);
+        Ok(Self::new(Transport::Node(node), endpoint.address(), context))
+    }
+
+    pub(super) async fn to_cluster(seeds: &[Endpoint], context: &Arc<Context>) -> Result<Self, Failure> {
+        let cluster = cluster_client(seeds, context.timeout())?.get_async_connection().await?;
+        Ok(Self::new(Transport::Cluster(cluster), None, context))
+    }
+
+    fn new(transport: Transport, address: Option<Address>, context: &Arc<Context>) -> Self {
+        let state = State { address, answered_at: AtomicMoment::new(Moment::now()), context: context.clone() };
+        Self { transport, state: Arc::new(state), broken: Arc::default() }
+    }
+
+    /// Connections with the same flag all count as broken once one of them is.
+    pub(super) fn with_broken_flag(self, broken: Arc<AtomicBool>) -> Self {
+        Self { broken, ..self }
     }
 
     pub async fn send<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
@@ -104,14 +69,7 @@ impl Connection {
         self.guard(async {
             match self.request(command).await {
                 Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                    let mut with_source = redis::cmd("EVAL");
-                    with_source.arg(&script.source);
-                    for argument in command.args_iter().skip(2) {
-                        if let Arg::Simple(bytes) = argument {
-                            with_source.arg(bytes);
-                        }
-                    }
-                    self.request(&with_source).await
+                    self.request(&script.with_source(command)).await
                 }
                 reply => reply,
             }
@@ -136,7 +94,7 @@ impl Connection {
 
     /// Has the link connect anew.
     pub fn discard(&self, why: &str) -> Failure {
-        self.state.broken.store(true, Relaxed);
+        self.broken.store(true, Relaxed);
         Failure::Unreachable(why.into())
     }
 
@@ -148,15 +106,15 @@ impl Connection {
             return;
         }
         // The other half of the caller's time is for a new connection.
-        let reply = tokio::time::timeout(self.state.shared.timeout / 2, self.request(&redis::cmd("PING"))).await;
+        let reply = tokio::time::timeout(self.state.context.timeout() / 2, self.request(&redis::cmd("PING"))).await;
         match reply.map(|reply| reply.map_err(Failure::from)) {
             Ok(Ok(_) | Err(Failure::Refused(_))) => self.state.answered_at.set(Moment::now()),
-            Ok(Err(Failure::Unreachable(_))) | Err(_) => self.state.broken.store(true, Relaxed),
+            Ok(Err(Failure::Unreachable(_))) | Err(_) => self.broken.store(true, Relaxed),
         }
     }
 
     pub(super) fn is_broken(&self) -> bool {
-        self.state.broken.load(Relaxed)
+        self.broken.load(Relaxed)
     }
 
     pub(super) fn address(&self) -> Option<&Address> {
@@ -175,7 +133,7 @@ impl Connection {
     }
 
     async fn guard<T: FromRedisValue>(&self, request: impl Future<Output = RedisResult<Value>>) -> Result<T, Failure> {
-        let result = match tokio::time::timeout(self.state.shared.timeout, request).await {
+        let result = match tokio::time::timeout(self.state.context.timeout(), request).await {
             Ok(reply) => reply.and_then(|value| Ok(T::from_redis_value(value)?)).map_err(Failure::from),
             Err(_) => Err(Failure::timeout()),
         };
@@ -183,8 +141,8 @@ impl Connection {
             self.state.answered_at.set(Moment::now());
         }
         result.inspect_err(|failure| {
-            self.state.shared.count_error();
-            self.state.broken.fetch_or(matches!(failure, Failure::Unreachable(_)), Relaxed);
+            self.state.context.count_error();
+            self.broken.fetch_or(matches!(failure, Failure::Unreachable(_)), Relaxed);
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Where one Redis node is, and how to log in to it.
 
-use super::Failure;
+use super::failure::Failure;
 use crate::config::{RedisTls, Secret};
 use redis::cluster::ClusterClient;
 use redis::io::tcp::TcpSettings;

@@ -1,44 +1,48 @@
-//! A multiplexed connection that bb8 opens on demand and replaces when it breaks.
+//! A bb8 pool of multiplexed connections to one place, which are opened on demand and replaced when they break.
 
-use super::connection::{Connection, Failure, Transport, info_field};
-use super::endpoint::{Address, Endpoint, cluster_client};
-use super::{Servers, Shared};
-use bb8_redis::RedisConnectionManager;
-use bb8_redis::bb8::{ManageConnection, Pool};
+use super::connection::Connection;
+use super::context::Context;
+use super::failure::Failure;
+use bb8_redis::bb8::{ManageConnection, Pool, QueueStrategy};
+use futures_util::future::{BoxFuture, FutureExt};
+use parking_lot::Mutex;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::sync::watch;
 
 /// Connecting goes on in the background, so it may take longer than any caller waits.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) enum Target {
-    Primary(Servers),
-    Replica(Servers),
-    Sentinel(Endpoint),
-}
-
 pub struct Link {
     pool: Pool<Manager>,
     /// bb8 lets its callers wait out their time when connecting fails. This tells them at once, and why.
     refusals: watch::Sender<Failure>,
-    shared: Arc<Shared>,
+    context: Arc<Context>,
 }
 
 impl Link {
-    pub(super) fn new(target: Target, shared: &Arc<Shared>) -> Self {
+    pub(super) fn new<F>(size: u32, context: &Arc<Context>, open: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Connection, Failure>> + Send + 'static,
+    {
         let refusals = watch::Sender::new(Failure::timeout());
+        let manager =
+            Manager { open: Box::new(move || open().boxed()), refusals: refusals.clone(), broken: Mutex::default() };
         let pool = Pool::builder()
-            .max_size(1)
-            .connection_timeout(shared.timeout)
+            .max_size(size)
+            // A connection is never out of the pool for long, so bb8 would see no need for a second one.
+            .min_idle((size > 1).then_some(size))
+            .queue_strategy(QueueStrategy::Fifo)
+            .connection_timeout(context.timeout())
             .retry_connection(false)
             .max_lifetime(None)
             .idle_timeout(None)
-            .build_unchecked(Manager { target, refusals: refusals.clone(), shared: shared.clone() });
-        Self { pool, refusals, shared: shared.clone() }
+            .build_unchecked(manager);
+        Self { pool, refusals, context: context.clone() }
     }
 
-    /// Clones pipeline their commands, so the pool has its connection back at once.
+    /// Each of the pool's connections in turn. Clones pipeline their commands, so the pool has it back at once.
     pub async fn connection(&self) -> Result<Connection, Failure> {
         let mut refusals = self.refusals.subscribe();
         let connection = tokio::select! {
@@ -46,61 +50,16 @@ impl Link {
             pooled = self.pool.get() => pooled.map(|pooled| pooled.clone()).map_err(|_| Failure::timeout()),
             _ = refusals.changed() => Err(refusals.borrow().clone()),
         };
-        connection.inspect_err(|_| self.shared.count_error())
+        connection.inspect_err(|_| self.context.count_error())
     }
 }
 
 struct Manager {
-    target: Target,
+    open: Box<dyn Fn() -> BoxFuture<'static, Result<Connection, Failure>> + Send + Sync>,
     refusals: watch::Sender<Failure>,
-    shared: Arc<Shared>,
-}
-
-impl Manager {
-    async fn open(&self) -> Result<Connection, Failure> {
-        match &self.target {
-            Target::Primary(Servers::Cluster(seeds)) => {
-                let cluster = cluster_client(seeds, self.shared.timeout)?.get_async_connection().await?;
-                Ok(Connection::new(Transport::Cluster(cluster), None, &self.shared))
-            }
-            Target::Primary(Servers::Standalone(endpoint)) => {
-                let connection = self.open_node(endpoint).await?;
-                self.require_standalone(&connection).await?;
-                Ok(connection)
-            }
-            Target::Sentinel(endpoint) => self.open_node(endpoint).await,
-            Target::Primary(servers) => self.open_node(&servers.some_node().await?).await,
-            Target::Replica(servers) => {
-                let primary = servers.some_node().await?;
-                let info: String = self.open_node(&primary).await?.send(redis::cmd("INFO").arg("replication")).await?;
-                let replica = fastrand::choice(online_replicas(&info));
-                let replica = replica.ok_or_else(|| Failure::Unreachable("the primary has no replica".into()))?;
-                self.open_node(&primary.at(replica)).await
-            }
-        }
-    }
-
-    /// A cluster's node would grant a lease, and then refuse every command that names several keys.
-    async fn require_standalone(&self, connection: &Connection) -> Result<(), Failure> {
-        let info: String = connection.send(redis::cmd("INFO").arg("server")).await?;
-        // The second name is Valkey's.
-        let problem = match info_field(&info, "redis_mode").or_else(|| info_field(&info, "server_mode")) {
-            Some("cluster") => "`redis.url` names a node in cluster mode; write `cluster: {urls: [URL]}` in its place",
-            Some("sentinel") => {
-                "`redis.url` names a Sentinel; write `sentinel: {master: NAME, urls: [URL, ...]}` in its place"
-            }
-            _ => return Ok(()),
-        };
-        self.shared.wrong_topology.get_or_init(|| problem);
-        Err(Failure::Unreachable(problem.into()))
-    }
-
-    async fn open_node(&self, endpoint: &Endpoint) -> Result<Connection, Failure> {
-        let mut node = RedisConnectionManager::new(endpoint.client()?.get_connection_info().clone())?.connect().await?;
-        // In place of the library's 500 ms. `Connection` has the timeout that counts.
-        node.set_response_timeout(self.shared.timeout * 2);
-        Ok(Connection::new(Transport::Node(node), endpoint.address(), &self.shared))
-    }
+    /// Shared by the open connections. What broke one has most likely broken all, and finding that out for each in
+    /// turn would cost a timeout each.
+    broken: Mutex<Arc<AtomicBool>>,
 }
 
 impl ManageConnection for Manager {
@@ -108,10 +67,15 @@ impl ManageConnection for Manager {
     type Error = Failure;
 
     async fn connect(&self) -> Result<Connection, Failure> {
-        let opened = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await;
-        opened.unwrap_or_else(|_| Err(Failure::timeout())).inspect_err(|failure| {
+        let opened = tokio::time::timeout(CONNECT_TIMEOUT, (self.open)()).await;
+        let connection = opened.unwrap_or_else(|_| Err(Failure::timeout())).inspect_err(|failure| {
             self.refusals.send_replace(failure.clone());
-        })
+        })?;
+        let mut broken = self.broken.lock();
+        if broken.load(Relaxed) {
+            *broken = Arc::default();
+        }
+        Ok(connection.with_broken_flag(broken.clone()))
     }
 
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), Failure> {
@@ -122,13 +86,4 @@ impl ManageConnection for Manager {
     fn has_broken(&self, connection: &mut Connection) -> bool {
         connection.is_broken()
     }
-}
-
-/// From lines such as `slave0:ip=10.0.0.2,port=6379,state=online,offset=1,lag=0`.
-fn online_replicas(info: &str) -> Vec<Address> {
-    let replica = |line: &str| {
-        let (host, rest) = line.strip_prefix("slave")?.split_once(":ip=")?.1.split_once(",port=")?;
-        Some((host.to_owned(), rest.split_once(",state=online")?.0.parse().ok()?))
-    };
-    info.lines().filter_map(replica).collect()
 }

@@ -23,12 +23,10 @@ pub enum Kind {
 
 pub struct Names {
     prefix: String,
-    pub clustered: bool,
-    pub control: String,
-    /// Told when the log grows.
-    pub appended_channel: String,
-    /// Told when every replica has applied more of the log.
-    pub settled_channel: String,
+    clustered: bool,
+    control: String,
+    appended_channel: String,
+    settled_channel: String,
 }
 
 impl Names {
@@ -40,6 +38,24 @@ impl Names {
             appended_channel: format!("{prefix}:appended"),
             settled_channel: format!("{prefix}:settled"),
         }
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.clustered
+    }
+
+    pub fn control(&self) -> &str {
+        &self.control
+    }
+
+    /// Told when the log grows.
+    pub fn appended_channel(&self) -> &str {
+        &self.appended_channel
+    }
+
+    /// Told when every replica has applied more of the log.
+    pub fn settled_channel(&self) -> &str {
+        &self.settled_channel
     }
 
     pub fn shard(&self, fold_hash: u64) -> Shard {

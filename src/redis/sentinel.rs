@@ -1,9 +1,10 @@
 //! Asks the Sentinels which node is the primary.
 
+use super::connection::Connection;
+use super::context::Context;
 use super::endpoint::{Address, Endpoint};
-use super::link::{Link, Target};
-use super::{Failure, Shared};
-use futures_util::future::BoxFuture;
+use super::failure::Failure;
+use super::link::Link;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,31 +22,35 @@ pub struct Sentinels {
 }
 
 impl Sentinels {
-    pub(super) fn new(master: &str, endpoints: Vec<Endpoint>, shared: &Arc<Shared>) -> Self {
-        let link = |endpoint| Link::new(Target::Sentinel(endpoint), shared);
+    pub fn new(master: &str, endpoints: Vec<Endpoint>, context: &Arc<Context>) -> Self {
+        let link = |endpoint: Endpoint| {
+            let for_opening = context.clone();
+            Link::new(1, context, move || {
+                let (endpoint, context) = (endpoint.clone(), for_opening.clone());
+                async move { Connection::to_node(&endpoint, &context).await }
+            })
+        };
         Self { master: master.into(), links: endpoints.into_iter().map(link).collect() }
     }
 
     /// The node that most Sentinels name. They learn of a failover at different times, but any two majorities
     /// share a Sentinel: once one replica has been told the new primary, no other is told the old.
-    pub fn primary(&self) -> BoxFuture<'_, Result<Primary, Failure>> {
-        Box::pin(async {
-            let mut answers: FuturesUnordered<_> = self.links.iter().map(|link| self.ask(link)).collect();
-            let (mut named, mut cause) = (Vec::new(), "they name different nodes".to_owned());
-            while let Some(answer) = answers.next().await {
-                match answer {
-                    Ok(Some(primary)) => {
-                        named.push(primary.clone());
-                        if named.iter().filter(|other| **other == primary).count() * 2 > self.links.len() {
-                            return Ok(primary);
-                        }
+    pub async fn primary(&self) -> Result<Primary, Failure> {
+        let mut answers: FuturesUnordered<_> = self.links.iter().map(|link| self.ask(link)).collect();
+        let (mut named, mut cause) = (Vec::new(), "they name different nodes".to_owned());
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(Some(primary)) => {
+                    named.push(primary.clone());
+                    if named.iter().filter(|other| **other == primary).count() * 2 > self.links.len() {
+                        return Ok(primary);
                     }
-                    Ok(None) => cause = format!("one knows no master named {:?}", self.master),
-                    Err(failure) => cause = failure.to_string(),
                 }
+                Ok(None) => cause = format!("one knows no master named {:?}", self.master),
+                Err(failure) => cause = failure.to_string(),
             }
-            Err(Failure::Unreachable(format!("no majority of the Sentinels names a primary: {cause}")))
-        })
+        }
+        Err(Failure::Unreachable(format!("no majority of the Sentinels names a primary: {cause}")))
     }
 
     /// `SENTINEL MASTER` has an address too, but keeps the old one until the failover's last step.

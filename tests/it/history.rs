@@ -5,7 +5,7 @@ mod ledger;
 mod traffic;
 
 use crate::support::database::Database;
-use crate::support::gateway::{Gateway, shop_config};
+use crate::support::gateway::{Gateway, Setup, shop_config};
 use crate::support::process::eventually;
 use crate::support::proxy::Proxy;
 use crate::support::redis::{Cluster, Redis, Sentinels, url_of};
@@ -41,7 +41,11 @@ impl Fleet {
         let mut replicas = Vec::new();
         for topology in topologies {
             let config = format!("{}redis:\n  {topology}\n", shop_config(&database.url()));
-            replicas.push(Gateway::start(&config, &[("quick", QUICK), ("slow", SLOW), ("shared", SHARED)]).await);
+            let mut setup = Setup::new(&config);
+            for (namespace, policy) in [("quick", QUICK), ("slow", SLOW), ("shared", SHARED)] {
+                setup = setup.policy(namespace, &format!("{policy}\nunverified_for: {:?}", ledger::UNVERIFIED_FOR));
+            }
+            replicas.push(setup.start().await);
         }
         let traffic = Traffic::start(database, &replicas, setting("CACHEGATE_HISTORY_SEED", 1));
         Self { replicas, traffic }
@@ -51,7 +55,7 @@ impl Fleet {
         Self::start([topology.clone(), topology.clone(), topology]).await
     }
 
-    /// Repeats the fault, with a recovery after each, until enough reads have been judged.
+    /// Repeats the fault, with a recovery after each, until enough reads of written keys have been judged.
     async fn check(mut self, mut fault: impl AsyncFnMut(&mut Self)) {
         let wanted = setting("CACHEGATE_HISTORY_READS", 1);
         self.recovered().await;

@@ -2,7 +2,7 @@
 
 use crate::support::gateway::{Gateway, PRODUCT};
 use crate::support::process::eventually;
-use crate::support::shop::{Shop, fresh, lease_becomes, name, read};
+use crate::support::shop::{Shop, fresh, lease_becomes, name, read, request};
 use cachegate::key::Folded;
 use cachegate::pb::{self, Freshness, Tier};
 use std::time::{Duration, Instant};
@@ -24,6 +24,10 @@ const BEAR_DOUBT: &str = "unverified_for: 1h\n";
 async fn a_load_held_across_an_invalidate_reaches_neither_l1_nor_l2() {
     let shop = Shop::open().await;
     let (holder, other) = (shop.replica("").await, shop.replica("").await);
+    // Redis has the fill's script from here on, so a fill that it records has run.
+    read(&holder, 100).await;
+    shop.redis.filled("product", 100).await;
+    shop.redis.record_commands().await;
     for (id, whole) in [(7, false), (8, true)] {
         let held = shop.hold_load(&holder, id).await;
         shop.rename(id, "new").await;
@@ -32,9 +36,8 @@ async fn a_load_held_across_an_invalidate_reaches_neither_l1_nor_l2() {
         invalidated.unwrap();
         shop.gate.release();
         assert_eq!(name(&held.await.unwrap()), format!("product {id}"));
-        // Fills share a connection, so the held one has run once a later one has.
-        read(&holder, id + 100).await;
-        shop.redis.filled("product", id + 100).await;
+        let row = format!("product {id}");
+        eventually("the held fill has run", async || !shop.redis.senders_of(&row).await.is_empty()).await;
 
         assert_eq!(read(&other, id).await, fresh("new", Tier::Origin));
         assert_eq!(read(&holder, id).await, fresh("new", Tier::L2));
@@ -158,7 +161,9 @@ async fn a_replica_that_fell_behind_the_ring_starts_over() {
     behind.process.resume();
     lease_becomes(&behind, true).await;
     assert_eq!(behind.status().await.redis.unwrap().resets, 1);
-    assert_ne!(read(&behind, 7).await, fresh("product 7", Tier::L1));
+    assert_not_vouched_for(&behind, 7).await;
+    let insisting = behind.get_with(pb::GetRequest { require_fresh: true, ..request(7) }).await.unwrap();
+    assert_eq!((name(&insisting), insisting.freshness()), ("new".into(), Freshness::Fresh));
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use cachegate::pb::{self, Freshness, Tier};
 use fastrand::Rng;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tonic::transport::Channel;
 
@@ -22,9 +22,10 @@ const AFTER_FAILURE: Duration = Duration::from_millis(20);
 
 type Client = CacheServiceClient<Channel>;
 
+/// Answers are counted only for keys that are written, since no other can be outdated.
 #[derive(Debug, Default)]
 struct Counts {
-    reads: AtomicU64,
+    reads_of_written_keys: AtomicU64,
     fresh_from_l1: AtomicU64,
     from_l2: AtomicU64,
     stale: AtomicU64,
@@ -62,13 +63,13 @@ impl Traffic {
     }
 
     pub fn reads(&self) -> u64 {
-        self.shared.counts.reads.load(Relaxed)
+        self.shared.counts.reads_of_written_keys.load(Relaxed)
     }
 
     /// Waits for enough further writes to change most keys, and enough reads to have seen them.
     pub async fn progress(&self) {
         let counts = &self.shared.counts;
-        for (count, more) in [(&counts.acknowledged, WRITTEN as u64 * 3), (&counts.reads, 5_000)] {
+        for (count, more) in [(&counts.acknowledged, WRITTEN as u64 * 3), (&counts.reads_of_written_keys, 5_000)] {
             let goal = count.load(Relaxed) + more;
             eventually("the traffic has moved on", async || count.load(Relaxed) >= goal).await;
             assert_eq!(*self.shared.violations.lock(), [""; 0]);
@@ -92,14 +93,14 @@ impl Shared {
         let mut replica = writer;
         loop {
             let key = random.usize(..WRITTEN / WRITERS) * WRITERS + writer;
-            let version = self.ledger.write(&self.database, key).await;
+            self.ledger.write(&self.database, key).await;
             let whole = random.u32(..200) == 0;
             // As an application would, it stays with one replica until that fails.
             while !self.invalidate(replica % self.clients.len(), key, whole).await {
                 replica += 1;
                 tokio::time::sleep(AFTER_FAILURE).await;
             }
-            self.ledger.acknowledge(key, version);
+            self.ledger.acknowledge(key, Instant::now());
             self.counts.acknowledged.fetch_add(1, Relaxed);
         }
     }
@@ -131,7 +132,8 @@ impl Shared {
             let texts = keys.iter().map(usize::to_string).collect();
             let request =
                 pb::BatchGetRequest { namespace: namespace.into(), keys: texts, require_fresh, allow_fallback: false };
-            let owed: Vec<_> = keys.iter().map(|key| self.ledger.owed(*key)).collect();
+            let starts = Instant::now();
+            let owed: Vec<_> = keys.iter().map(|key| self.ledger.owed(*key, starts)).collect();
             let answers = match client.batch_get(request).await {
                 Ok(reply) => reply.into_inner().results,
                 Err(status) => {
@@ -150,9 +152,11 @@ impl Shared {
                 {
                     self.violations
                         .lock()
-                        .push(format!("replica {replica} owed {namespace}/{key} version {owed}: {answer:?}"));
+                        .push(format!("replica {replica} owed {namespace}/{key} {owed:?}: {answer:?}"));
                 }
-                self.count(&answer);
+                if key < WRITTEN {
+                    self.count(&answer);
+                }
             }
         }
     }
@@ -166,6 +170,6 @@ impl Shared {
             (Tier::L2, _) => Some(&counts.from_l2),
             _ => None,
         };
-        kind.into_iter().chain([&counts.reads]).for_each(|count| _ = count.fetch_add(1, Relaxed));
+        kind.into_iter().chain([&counts.reads_of_written_keys]).for_each(|count| _ = count.fetch_add(1, Relaxed));
     }
 }

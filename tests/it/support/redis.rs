@@ -107,6 +107,24 @@ impl Redis {
         stats.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse().unwrap())
     }
 
+    /// From now on, `senders_of` sees every command.
+    pub async fn record_commands(&self) {
+        self.run("CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 100000").await;
+    }
+
+    /// The client's address for each recorded command that has this text in the first 128 bytes of a word.
+    pub async fn senders_of(&self, text: &str) -> Vec<String> {
+        let has_text = |word: &Vec<u8>| String::from_utf8_lossy(word).contains(text);
+        let mut senders = Vec::new();
+        for record in self.call::<Vec<redis::Value>>("SLOWLOG GET -1").await {
+            let fields = record.into_sequence().unwrap();
+            if Vec::<Vec<u8>>::from_redis_value_ref(&fields[3]).unwrap().iter().any(has_text) {
+                senders.push(String::from_redis_value_ref(&fields[4]).unwrap());
+            }
+        }
+        senders
+    }
+
     /// A gateway answers before it fills L2.
     pub async fn filled(&self, namespace: &str, key: impl std::fmt::Display) {
         let exists = format!("EXISTS cachegate:e:{namespace}:{key}");

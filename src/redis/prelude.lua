@@ -8,3 +8,9 @@ local function primary_id()
   end
   return string.match(info, 'master_replid:(%x+)')
 end
+
+-- This node's clock in ms, and a text that tells the microsecond too.
+local function read_clock()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000), time[1] .. '.' .. time[2]
+end

@@ -1,0 +1,7 @@
+-- Returns the version of the declarations, and the text of each set.
+local log = open_log()
+local texts = {}
+for digest in pairs(log.rules) do
+  texts[#texts + 1] = redis.call('HGET', control, 'r:' .. digest)
+end
+return {rules_version(log), texts}

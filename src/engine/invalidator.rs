@@ -1,0 +1,186 @@
+//! Makes an invalidation final: wait out the origin's lag, delete in L2, append to the log, wait for every replica.
+//!
+//! One loop sends all that is queued, so concurrent calls share round trips and outlive their callers.
+
+mod queue;
+
+pub use queue::Target;
+
+use crate::clock::Moment;
+use crate::coherence::{Changes, Coherence, Declarations, Receipt, Record, Rules, SharedRules};
+use crate::error::Error;
+use crate::fence::Fence;
+use crate::key::NamespaceId;
+use crate::l2::L2;
+use crate::policy::Policy;
+use crate::redis::{Failure, Link, Redis};
+use crate::status::RedisStatus;
+use crate::telemetry::Throttle;
+use queue::Queue;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Beyond this many, keys that Redis could not take are remembered as their whole namespace.
+const REMEMBERED_KEYS: usize = 10_000;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+pub struct Invalidator {
+    rules: Arc<SharedRules>,
+    queue: Queue,
+    fleet: Option<Fleet>,
+}
+
+/// The other replicas, reached through Redis.
+struct Fleet {
+    coherence: Coherence,
+    l2: Arc<L2>,
+    /// Carries the deletes and appends of invalidations.
+    link: Link,
+}
+
+impl Invalidator {
+    /// Give it both `redis` and `l2`, or neither.
+    pub fn new(redis: Option<Arc<Redis>>, l2: Option<Arc<L2>>, fence: Arc<Fence>, replica_id: &str) -> Self {
+        assert_eq!(redis.is_some(), l2.is_some(), "L2 lives in Redis");
+        let rules = Arc::<SharedRules>::default();
+        let fleet = redis.zip(l2).map(|(redis, l2)| Fleet {
+            link: redis.link(1),
+            l2,
+            coherence: Coherence::new(redis, fence, rules.clone(), replica_id),
+        });
+        Self { rules, queue: Queue::new(), fleet }
+    }
+
+    /// Takes all policies, each with the `replica_lag` of its origin. Call it before `run`, and before a changed
+    /// policy serves. A namespace that now asks more of an Invalidate is voided soon after; the others keep their cache.
+    pub fn declare<'a>(&self, policies: impl IntoIterator<Item = (&'a Policy, Duration)>) {
+        let (old, new) = (self.rules.current().own().clone(), Arc::new(Declarations::of(policies)));
+        if old == new {
+            return;
+        }
+        self.rules.set_own(new.clone());
+        // Keys that were parsed under the old policy may not name the new one's entries.
+        self.queue.widen(|namespace| !new.has_same_keys(&old, namespace));
+        match &self.fleet {
+            Some(fleet) => fleet.coherence.publish_soon(),
+            None => {
+                // Without L2, a namespace that is new or has other keys starts empty.
+                let stronger = new.stronger_than(&[&old]).into_iter();
+                stronger.filter(|namespace| new.has_same_keys(&old, namespace)).for_each(|it| self.queue.add_own(it));
+            }
+        }
+    }
+
+    /// The other namespaces in which this one's keys are invalidated too. Some may exist only on other replicas.
+    pub fn sharing_keys_with(&self, namespace: &str) -> Vec<NamespaceId> {
+        self.rules.current().sharing_keys_with(namespace)
+    }
+
+    /// Once polled, it goes on to its end even if the future is dropped, so the caller may put a deadline around it.
+    pub async fn invalidate(&self, namespace: &str, target: Target) -> Result<(), Error> {
+        let sent = self.queue.add(namespace, target)?;
+        let receipt = sent.await.unwrap_or(Err(Error::InvalidationUnconfirmed))?;
+        if let (Some(fleet), Some(receipt)) = (&self.fleet, receipt) {
+            fleet.coherence.wait_until_settled(&receipt).await;
+        }
+        Ok(())
+    }
+
+    /// All of the background work. `apply` voids what a record names on this replica.
+    pub async fn run(&self, apply: impl Fn(Record)) -> Infallible {
+        let Some(fleet) = &self.fleet else { return self.keep_applying(apply).await };
+        tokio::select! {
+            never = fleet.coherence.run(&apply, |namespace| self.queue.add_own(namespace)) => never,
+            never = self.keep_sending(fleet, &apply) => never,
+        }
+    }
+
+    /// Returns once the first try for a lease has ended. An error is a mistake in the config.
+    pub async fn joined(&self) -> Result<(), String> {
+        match &self.fleet {
+            Some(fleet) => Ok(fleet.coherence.joined().await?),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` without Redis.
+    pub fn status(&self) -> Option<RedisStatus> {
+        let fleet = self.fleet.as_ref()?;
+        Some(RedisStatus { breaker_open: fleet.l2.is_breaker_open(), ..fleet.coherence.status() })
+    }
+
+    /// Gives the lease up. Call it only once `run` has been dropped.
+    pub async fn leave(&self) {
+        if let Some(fleet) = &self.fleet {
+            fleet.coherence.leave().await;
+        }
+    }
+
+    /// Without Redis, an invalidation is final once this replica has applied it.
+    async fn keep_applying(&self, apply: impl Fn(Record)) -> Infallible {
+        loop {
+            let rules = self.rules.current();
+            let (batch, next_due) = self.queue.take_due(&rules);
+            rules.expand(&batch.changes()).records().for_each(&apply);
+            batch.answer(&Ok(None));
+            self.queue.wait(next_due).await;
+        }
+    }
+
+    async fn keep_sending(&self, fleet: &Fleet, apply: impl Fn(Record)) -> Infallible {
+        // What Redis has not taken. It is sent again with each batch.
+        let mut remembered = Changes::default();
+        loop {
+            let rules = self.rules.current();
+            let (batch, mut next_due) = self.queue.take_due(&rules);
+            if batch.is_empty() && remembered.is_empty() {
+                self.queue.wait(next_due).await;
+                continue;
+            }
+            let asked = batch.changes();
+            let mut owed = remembered.clone();
+            owed.merge(&asked);
+            let sent = match fleet.send(&owed, &rules).await {
+                Ok(None) => {
+                    // The new rules may have a longer lag.
+                    self.queue.put_back(batch);
+                    continue;
+                }
+                Ok(Some(receipt)) => {
+                    // This replica hears of it from the log, as the others do.
+                    remembered = Changes::default();
+                    Ok(Some(receipt))
+                }
+                Err(failure) => {
+                    static LOG: Throttle = Throttle::new();
+                    if let Some(suppressed) = LOG.admit() {
+                        tracing::warn!(%failure, suppressed, "Redis did not take an invalidation, which is kept for later");
+                    }
+                    rules.expand(&asked).records().for_each(&apply);
+                    remembered = owed;
+                    remembered.shrink_to(REMEMBERED_KEYS);
+                    next_due = next_due.min(Moment::now() + RETRY_AFTER);
+                    Err(Error::InvalidationUnconfirmed)
+                }
+            };
+            fleet.coherence.set_remembered(remembered.len());
+            batch.answer(&sent);
+            self.queue.wait(next_due).await;
+        }
+    }
+}
+
+impl Fleet {
+    /// `None` if `rules` turned out to be outdated.
+    async fn send(&self, changes: &Changes, rules: &Rules) -> Result<Option<Receipt>, Failure> {
+        let changes = rules.expand(changes);
+        // One connection, and in this order: a replica that has applied the entry must not find the old row in L2.
+        let connection = self.link.connection().await?;
+        self.l2.delete(&connection, changes.keys()).await?;
+        self.coherence.append(&connection, &changes, rules).await
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,138 @@
+//! Invalidations that wait out their origin's lag, or wait for the ones before them to be sent.
+
+use crate::clock::Moment;
+use crate::coherence::{Changes, Receipt, Rules};
+use crate::error::Error;
+use crate::key::Folded;
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
+
+const QUEUE_BYTES: usize = 32 << 20;
+const REQUEST_BYTES: usize = 256;
+
+/// What to invalidate in a namespace.
+pub enum Target {
+    Keys(Vec<Folded>),
+    Whole,
+}
+
+/// No receipt means that there is no other replica to wait for.
+pub type Sent = Result<Option<Receipt>, Error>;
+
+struct Request {
+    target: Target,
+    began: Moment,
+    /// `None` for the gateway's own requests, of which a namespace has at most one.
+    caller: Option<Caller>,
+}
+
+struct Caller {
+    sent: oneshot::Sender<Sent>,
+    _room: OwnedSemaphorePermit,
+}
+
+/// Requests that are sent together.
+pub struct Batch(Vec<(String, Request)>);
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn changes(&self) -> Changes {
+        let mut changes = Changes::default();
+        for (namespace, request) in &self.0 {
+            match &request.target {
+                Target::Keys(keys) => changes.add_keys(namespace, keys.iter().cloned()),
+                Target::Whole => changes.add_namespace(namespace),
+            }
+        }
+        changes
+    }
+
+    pub fn answer(self, sent: &Sent) {
+        for caller in self.0.into_iter().filter_map(|(_, request)| request.caller) {
+            // The caller may have stopped waiting.
+            let _ = caller.sent.send(sent.clone());
+        }
+    }
+}
+
+pub struct Queue {
+    /// By namespace, since each has its own lag to wait out.
+    waiting: Mutex<BTreeMap<String, VecDeque<Request>>>,
+    room: Arc<Semaphore>,
+    changed: Notify,
+}
+
+impl Queue {
+    pub fn new() -> Self {
+        Self { waiting: Mutex::default(), room: Arc::new(Semaphore::new(QUEUE_BYTES)), changed: Notify::new() }
+    }
+
+    /// Fails if the queue is full.
+    pub fn add(&self, namespace: &str, target: Target) -> Result<oneshot::Receiver<Sent>, Error> {
+        let key_bytes = match &target {
+            Target::Keys(keys) => keys.iter().map(|key| size_of::<Folded>() + key.as_str().len()).sum(),
+            Target::Whole => 0,
+        };
+        let room = self.room.clone().try_acquire_many_owned((REQUEST_BYTES + key_bytes).min(QUEUE_BYTES) as u32);
+        let (sent, outcome) = oneshot::channel();
+        let caller = Caller { sent, _room: room.map_err(|_| Error::InvalidationUnconfirmed)? };
+        let request = Request { target, began: Moment::now(), caller: Some(caller) };
+        self.waiting.lock().entry(namespace.into()).or_default().push_back(request);
+        self.changed.notify_one();
+        Ok(outcome)
+    }
+
+    /// Adds the whole namespace on the gateway's own behalf, in place of any earlier such request.
+    pub fn add_own(&self, namespace: &str) {
+        let mut waiting = self.waiting.lock();
+        let requests = waiting.entry(namespace.into()).or_default();
+        requests.retain(|request| request.caller.is_some());
+        requests.push_back(Request { target: Target::Whole, began: Moment::now(), caller: None });
+        self.changed.notify_one();
+    }
+
+    /// Makes the requests that wait in some namespaces invalidate all of them.
+    pub fn widen(&self, is_affected: impl Fn(&str) -> bool) {
+        for (_, requests) in self.waiting.lock().iter_mut().filter(|(namespace, _)| is_affected(namespace)) {
+            requests.iter_mut().for_each(|request| request.target = Target::Whole);
+        }
+        self.changed.notify_one();
+    }
+
+    /// Takes the requests whose writes every origin has by now, and tells when the next is due.
+    pub fn take_due(&self, rules: &Rules) -> (Batch, Moment) {
+        let (mut due, mut next, now) = (Vec::new(), Moment::NEVER, Moment::now());
+        self.waiting.lock().retain(|namespace, requests| {
+            let lag = rules.lag(namespace);
+            while let Some(request) = requests.pop_front_if(|request| request.began + lag <= now) {
+                due.push((namespace.clone(), request));
+            }
+            if let Some(request) = requests.front() {
+                next = next.min(request.began + lag);
+            }
+            !requests.is_empty()
+        });
+        (Batch(due), next)
+    }
+
+    pub fn put_back(&self, batch: Batch) {
+        let mut waiting = self.waiting.lock();
+        for (namespace, request) in batch.0.into_iter().rev() {
+            waiting.entry(namespace).or_default().push_front(request);
+        }
+    }
+
+    /// Returns when the queue changes, or at `latest`.
+    pub async fn wait(&self, latest: Moment) {
+        if latest == Moment::NEVER {
+            self.changed.notified().await;
+        } else {
+            let _ = tokio::time::timeout_at(latest.into(), self.changed.notified()).await;
+        }
+    }
+}

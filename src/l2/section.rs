@@ -1,0 +1,69 @@
+//! One policy's share of L2, and the signature that tells its entries from all others.
+
+use crate::clock::Moment;
+use crate::entry::Entry;
+use crate::key::NamespaceId;
+use crate::policy::{Policy, ResultShape};
+use crate::position::Position;
+use std::sync::Arc;
+use std::time::Duration;
+use xxhash_rust::xxh3::Xxh3;
+
+/// Even under `max_stale: forever`, so that what an old policy or epoch left behind goes away.
+const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub struct Section {
+    policy: Arc<Policy>,
+    id: NamespaceId,
+    /// Of everything that decides a key's rows. Lifetimes and `max_value_size` are judged on reading.
+    fingerprint: u64,
+}
+
+impl Section {
+    pub fn new(policy: Arc<Policy>, origin_identity: &str) -> Self {
+        let shape = if policy.result == ResultShape::One { "one" } else { "many" };
+        let parts = policy.key.parts.iter().flat_map(|part| [part.name.as_str(), part.kind.name()]);
+        let fields = [origin_identity, &policy.query, shape].into_iter().chain(parts);
+        let fingerprint = hash_all(fields.map(str::as_bytes));
+        Self { id: NamespaceId::of(&policy.namespace), fingerprint, policy }
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// `node` is the replication ID of the node that holds the keys, which no copy from before a rollback can match.
+    pub(super) fn signature(&self, position: &Position, node: &str) -> u64 {
+        let stamp = position.stamps.get(&self.id).copied().unwrap_or(0);
+        let numbers = [self.fingerprint, stamp].map(u64::to_le_bytes);
+        hash_all([position.epoch.as_bytes(), node.as_bytes(), numbers.as_flattened()])
+    }
+
+    /// How long Redis is to keep the entry.
+    pub(super) fn life_ms(&self, entry: &Entry) -> u64 {
+        let grace = if entry.has_rows() { self.policy.longest_grace() } else { Duration::ZERO };
+        let life = (entry.expires_at(&self.policy) + grace).since(Moment::now());
+        life.clamp(Duration::from_millis(1), LONGEST_LIFE).as_millis() as u64
+    }
+}
+
+fn hash_all<'a>(fields: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let mut hasher = Xxh3::new();
+    for field in fields {
+        hasher.update(&(field.len() as u64).to_le_bytes());
+        hasher.update(field);
+    }
+    hasher.digest()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::key::{KeyRules, KeyType};
+
+    #[test]
+    fn the_fingerprint_is_pinned() {
+        let policy = Policy::new("product", "shop", "SELECT 1", KeyRules::single(KeyType::String));
+        assert_eq!(Section::new(Arc::new(policy), "db").fingerprint, 4437442181956370008);
+    }
+}

@@ -1,0 +1,77 @@
+//! L2 as a whole: sessions for loads, and deletes for invalidations.
+
+use super::large::LargeValues;
+use super::links::Links;
+use super::section::Section;
+use super::session::ShardSession;
+use super::shard::ShardKeys;
+use crate::key::{Folded, Key};
+use crate::position::Position;
+use crate::redis::{Connection, Failure, Kind, Redis, SHARDS, Shard};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// With `format::INLINE_BYTES`, this keeps a command and its reply to about 512 KiB.
+pub const KEYS_PER_COMMAND: usize = 128;
+
+pub struct L2 {
+    links: Arc<Links>,
+    large_values: Arc<LargeValues>,
+}
+
+impl L2 {
+    /// Call it on the runtime that will use it, whose threads decide how many connections it has.
+    pub fn new(redis: Arc<Redis>) -> Self {
+        Self { links: Arc::new(Links::new(redis)), large_values: Arc::new(LargeValues::new()) }
+    }
+
+    pub fn shard(&self, key: &Key) -> Shard {
+        self.links.redis().names().shard(key.fold_hash())
+    }
+
+    pub fn is_breaker_open(&self) -> bool {
+        (0..SHARDS).any(|shard| self.links.is_paused(Shard(shard)))
+    }
+
+    /// `None` while the shard's breaker is open. The caller holds a lease, and took `position` after checking it.
+    pub fn session(&self, section: &Arc<Section>, shard: Shard, position: Arc<Position>) -> Option<ShardSession> {
+        if self.links.is_paused(shard) {
+            return None;
+        }
+        let keys = ShardKeys::new(self.links.clone(), section.clone(), shard);
+        Some(ShardSession::new(keys, self.large_values.clone(), position))
+    }
+
+    /// Deletes entries and voids their fill tokens, whatever policy or format wrote them.
+    pub async fn delete<'a>(
+        &self,
+        connection: &Connection,
+        keys: impl Iterator<Item = (&'a str, &'a Folded)>,
+    ) -> Result<(), Failure> {
+        let names = self.links.redis().names();
+        let mut shards = BTreeMap::<Shard, Vec<String>>::new();
+        for (namespace, key) in keys {
+            let shard = names.shard(key.hash());
+            let name = |kind| names.namer(kind, shard, namespace).name(key).to_owned();
+            // The token goes first, so that no fill can slip in where they are deleted one at a time.
+            shards.entry(shard).or_default().extend([Kind::Token, Kind::Entry, Kind::Pieces].map(name));
+        }
+        let chunks = shards.values().flat_map(|names| names.chunks(3 * KEYS_PER_COMMAND));
+        let deletions: Vec<_> = chunks.map(|names| self.unlink(connection, names)).collect();
+        stream::iter(deletions).buffer_unordered(SHARDS).try_collect().await
+    }
+
+    async fn unlink(&self, connection: &Connection, names: &[String]) -> Result<(), Failure> {
+        match connection.send(redis::cmd("UNLINK").arg(names)).await {
+            // A slot that is being migrated takes only commands of one key.
+            Err(Failure::Refused(_)) if self.links.redis().names().is_clustered() => {
+                for name in names {
+                    connection.send::<()>(redis::cmd("UNLINK").arg(name)).await?;
+                }
+                Ok(())
+            }
+            result => result,
+        }
+    }
+}
