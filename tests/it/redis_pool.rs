@@ -5,8 +5,14 @@ use crate::support::process::eventually;
 use crate::support::proxy::Proxy;
 use crate::support::redis::{Redis, redis_config, url_of};
 use crate::support::sqlite::{shop, sized_row};
+use cachegate::clock::Moment;
+use cachegate::entry::{Entry, Value};
+use cachegate::key::{Key, KeyValue};
+use cachegate::l2::{Found, L2, Section, Seen};
 use cachegate::pb::Tier;
+use cachegate::position::{Position, RedisClock};
 use std::collections::HashSet;
+use std::sync::Arc;
 
 #[tokio::test]
 #[ignore = "needs Redis"]
@@ -49,29 +55,40 @@ async fn one_timeout_replaces_all_of_a_pools_connections() {
 async fn only_a_few_large_values_are_fetched_at_a_time() {
     let redis = Redis::start().await;
     let proxy = Proxy::start(redis.port()).await;
-    let ((_one, filler), (_other, reader)) =
-        (shop(&redis.config()).await, shop(&redis_config(&url_of(proxy.port()))).await);
-    // The same origin, so that they share entries.
-    let config = std::fs::read_to_string(filler.folder().join("cachegate.yaml")).unwrap();
-    let reader = reader.file("cachegate.yaml", &config.replace(&url_of(redis.port()), &url_of(proxy.port())));
-    let (filler, reader) = (filler.start().await, reader.start().await);
-    let sizes = || (1 << 20..).take(12);
-    for size in sizes() {
-        filler.get("sized", size).await.unwrap();
-        redis.filled("sized", size).await;
-    }
+    // Only the files are read. Nothing listens.
+    let (_database, setup) =
+        shop(&format!("{}listen: 127.0.0.1:1\nadmin_listen: 127.0.0.1:2\n", redis_config(&url_of(proxy.port())))).await;
+    let (config, policies) = cachegate::config::load(&setup.folder().join("cachegate.yaml")).unwrap();
+    let l2 = L2::new(Arc::new(cachegate::redis::Redis::new(&config.redis.unwrap()).unwrap()));
+    let policy = Arc::new(policies[0].clone());
+    let keys: Vec<_> = (0..12).map(|id| policy.key.join(&[KeyValue::Int(id)])).collect();
+    let keys: Vec<_> = keys.iter().collect();
 
+    let (asked, (seconds, micros)) = (Moment::now(), redis.call::<(u64, u64)>("TIME").await);
+    let clock = RedisClock { millis: seconds * 1000 + micros / 1000, asked, answered: Moment::now() };
+    let node = redis.info("master_replid").await.into();
+    let position = Position { epoch: "test".into(), node, cursor: 0, stamps: Arc::default(), clock };
+    let section = Arc::new(Section::new(policy, "shop"));
+    let mut session = l2.session(&section, l2.shard(keys[0]), Arc::new(position)).unwrap();
+    let misses = session.read(&keys, true).await.unwrap();
+    let claims: Vec<_> = keys.iter().zip(misses).map(|(key, (seen, _))| (*key, seen)).collect();
+    let (token, _) = session.claim(&claims).await.unwrap();
+    let entry = Entry { value: Value::Rows(sized_row(2 << 20).into()), read_at: asked, draw: 0 };
+    session.fill(&token, keys.iter().map(|key| ((*key).clone(), Some(entry.clone()))).collect()).await;
+
+    let found = session.read(&keys, true).await.unwrap();
+    let fetch = async |(key, (_, found)): (&&Key, (Seen, Found))| match found {
+        Found::Large(large) => session.fetch_large(key, large).await.unwrap().value == entry.value,
+        _ => false,
+    };
     redis.record_commands().await;
     // LZ4 leaves the start of a value as it is.
     proxy.hold_replies_containing(r#"{"text":"#);
-    let (answers, ()) =
-        tokio::join!(futures_util::future::join_all(sizes().map(|size| reader.get("sized", size))), async {
-            proxy.reply_held().await;
-            eventually("each entry is read", async || redis.senders_of("cachegate:e:sized").await.len() == 12).await;
-            assert!(redis.senders_of("cachegate:p:sized").await.len() <= 4);
-            proxy.release();
-        });
-    for (answer, size) in answers.into_iter().map(Result::unwrap).zip(sizes()) {
-        assert!(answer.tier() == Tier::L2 && answer.json == sized_row(size));
-    }
+    let (exact, ()) = tokio::join!(futures_util::future::join_all(keys.iter().zip(found).map(fetch)), async {
+        proxy.reply_held().await;
+        // Two of them would be just over the room.
+        assert_eq!(redis.senders_of("cachegate:p:").await.len(), 1);
+        proxy.release();
+    });
+    assert_eq!(exact, [true; 12]);
 }

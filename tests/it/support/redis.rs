@@ -110,6 +110,7 @@ impl Redis {
     /// From now on, `senders_of` sees every command.
     pub async fn record_commands(&self) {
         self.run("CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 100000").await;
+        self.run("SLOWLOG RESET").await;
     }
 
     /// The client's address for each recorded command that has this text in the first 128 bytes of a word.
