@@ -24,5 +24,5 @@ pub use listener::Inbound;
 pub use memory::{Account, Held, Memory, Room};
 pub use open_files::OpenFiles;
 pub use peer::Peer;
-pub use read::{MAX_REPLY_BYTES, read};
+pub use read::read;
 pub use tls::Tls;

@@ -56,12 +56,18 @@ pub async fn run(
     if let Some(tls) = &tls {
         tasks.spawn("the TLS watcher", tls.clone().follow_files());
     }
+    let supervised = engine.clone();
+    tasks.spawn("the engine", async move {
+        let task = supervised.failed().await;
+        tracing::error!(task, "a background task of the engine has died");
+    });
     tasks.spawn("the export of traces", telemetry::export_ended());
 
     let joined = tasks.supervise(shutdown.run_until_cancelled(engine.joined())).await?;
     joined.transpose()?;
     let limits = ConnectionsConfig { max: open_files.callers, ..config.connections };
-    let inbound = Inbound::new(limits, Memory::new(config.l1_capacity), tls, config.shutdown.drain);
+    let memory = Memory::new(config.l1_capacity, engine.row_memory().clone());
+    let inbound = Inbound::new(limits, memory, tls, config.shutdown.drain);
     let grpc = grpc::Server::new(engine.clone(), auth, &health, limits.max_streams);
     tasks.spawn(GRPC_LISTENER, inbound.serve(listeners.grpc, grpc, draining.clone()));
 

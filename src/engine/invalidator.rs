@@ -1,219 +1,186 @@
-//! Invalidate: wait out the origin's lag, delete in L2, append to the log, wait for every replica.
+//! Makes an invalidation final: wait out the origin's lag, delete in L2, append to the log, wait for every replica.
 //!
-//! One task sends all that is queued, so concurrent calls share round trips and outlive their callers.
+//! One loop sends all that is queued, so concurrent calls share round trips and outlive their callers.
+
+mod queue;
+
+pub use queue::Target;
 
 use crate::clock::Moment;
-use crate::coherence::{Appended, Changes, FleetRules, Receipt, Rules};
+use crate::coherence::{Changes, Coherence, Declarations, Receipt, Record, Rules, SharedRules};
 use crate::error::Error;
-use crate::key::{Folded, NamespaceId};
-use crate::redis::Failure;
+use crate::fence::Fence;
+use crate::key::NamespaceId;
+use crate::l2::L2;
+use crate::policy::Policy;
+use crate::redis::{Failure, Link, Redis};
+use crate::status::RedisStatus;
 use crate::telemetry::Throttle;
-use std::collections::{BTreeMap, VecDeque};
+use queue::Queue;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
-
-/// Of invalidations that wait to be sent.
-const QUEUE_BYTES: usize = 32 << 20;
-const REQUEST_BYTES: usize = 256;
 
 /// Beyond this many, keys that Redis could not take are remembered as their whole namespace.
 const REMEMBERED_KEYS: usize = 10_000;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
-/// `None` where there is no other replica to wait for.
-type Sent = Result<Option<Receipt>, Error>;
-
-struct Request {
-    /// `None` for the whole namespace.
-    keys: Option<Vec<Folded>>,
-    began: Moment,
-    replica_lag: Duration,
-    sent: oneshot::Sender<Sent>,
-    _room: OwnedSemaphorePermit,
+pub struct Invalidator {
+    rules: Arc<SharedRules>,
+    queue: Queue,
+    fleet: Option<Fleet>,
 }
 
-pub struct Queue {
-    /// By namespace, since each has its own lag to wait out.
-    waiting: parking_lot::Mutex<BTreeMap<String, VecDeque<Request>>>,
-    room: Arc<Semaphore>,
-    added: Notify,
-}
-
-impl Queue {
-    pub fn new() -> Self {
-        Self { waiting: Default::default(), room: Arc::new(Semaphore::new(QUEUE_BYTES)), added: Notify::new() }
-    }
-
-    /// Takes the requests whose writes every origin has by now, and tells when the next is due.
-    fn take_due(&self, rules: &Rules) -> (Vec<(String, Request)>, Moment) {
-        let (mut due, mut next, now) = (Vec::new(), Moment::NEVER, Moment::now());
-        self.waiting.lock().retain(|namespace, requests| {
-            let lag = rules.lag(namespace);
-            let due_at = |request: &Request| request.began + lag.max(request.replica_lag);
-            while let Some(request) = requests.pop_front_if(|request| due_at(request) <= now) {
-                due.push((namespace.clone(), request));
-            }
-            next = requests.front().map_or(next, |request| next.min(due_at(request)));
-            !requests.is_empty()
-        });
-        (due, next)
-    }
-
-    fn put_back(&self, requests: Vec<(String, Request)>) {
-        let mut waiting = self.waiting.lock();
-        for (namespace, request) in requests.into_iter().rev() {
-            waiting.entry(namespace).or_default().push_front(request);
-        }
-    }
-}
-
-use crate::coherence::{Coherence, Record, Rule};
+/// The other replicas, reached through Redis.
 struct Fleet {
     coherence: Coherence,
-    l2: Arc<crate::l2::L2>,
-    link: crate::redis::Link,
+    l2: Arc<L2>,
+    /// Carries the deletes and appends of invalidations.
+    link: Link,
 }
-pub struct Invalidator {
-    fleet: Option<Fleet>,
-    invalidations: Queue,
-    rules: arc_swap::ArcSwap<Rules>,
-    lags: parking_lot::Mutex<BTreeMap<String, Duration>>,
-    joined: tokio_util::sync::CancellationToken,
-}
+
 impl Invalidator {
-    pub fn new(
-        redis: Option<Arc<crate::redis::Redis>>,
-        l2: Option<Arc<crate::l2::L2>>,
-        fence: Arc<crate::fence::Fence>,
-        id: &str,
-    ) -> Self {
-        Self {
-            fleet: redis.zip(l2).map(|(redis, l2)| Fleet {
-                link: redis.link(),
-                l2,
-                coherence: Coherence::new(redis, fence, id),
-            }),
-            invalidations: Queue::new(),
-            rules: Default::default(),
-            lags: Default::default(),
-            joined: Default::default(),
-        }
+    /// Give it both `redis` and `l2`, or neither.
+    pub fn new(redis: Option<Arc<Redis>>, l2: Option<Arc<L2>>, fence: Arc<Fence>, replica_id: &str) -> Self {
+        assert_eq!(redis.is_some(), l2.is_some(), "L2 lives in Redis");
+        let rules = Arc::<SharedRules>::default();
+        let fleet = redis.zip(l2).map(|(redis, l2)| Fleet {
+            link: redis.link(1),
+            l2,
+            coherence: Coherence::new(redis, fence, rules.clone(), replica_id),
+        });
+        Self { rules, queue: Queue::new(), fleet }
     }
-    pub fn declare<'a>(&self, all: impl Iterator<Item = (&'a crate::policy::Policy, Duration)>) {
-        let mut rules = Rules::default();
-        for (policy, lag) in all {
-            self.lags.lock().insert(policy.namespace.clone(), lag);
-            for with in &policy.invalidate_with {
-                rules.add(
-                    &with.namespace,
-                    Rule { dependent: policy.namespace.clone(), scope: with.scope, lag_ms: lag.as_millis() as u64 },
-                );
+
+    /// Takes all policies, each with the `replica_lag` of its origin. Call it before `run`, and before a changed
+    /// policy serves. A namespace that now asks more of an Invalidate is voided soon after; the others keep their cache.
+    pub fn declare<'a>(&self, policies: impl IntoIterator<Item = (&'a Policy, Duration)>) {
+        let (old, new) = (self.rules.current().own().clone(), Arc::new(Declarations::of(policies)));
+        if old == new {
+            return;
+        }
+        self.rules.set_own(new.clone());
+        // Keys that were parsed under the old policy may not name the new one's entries.
+        self.queue.widen(|namespace| !new.has_same_keys(&old, namespace));
+        match &self.fleet {
+            Some(fleet) => fleet.coherence.publish_soon(),
+            None => {
+                // Without L2, a namespace that is new or has other keys starts empty.
+                let stronger = new.stronger_than(&[&old]).into_iter();
+                stronger.filter(|namespace| new.has_same_keys(&old, namespace)).for_each(|it| self.queue.add_own(it));
             }
         }
-        let rules = Arc::new(rules);
-        self.fleet.iter().for_each(|fleet| fleet.coherence.declare(rules.clone()));
-        self.rules.store(rules);
     }
-    pub fn sharing_keys_with(&self, name: &str) -> Vec<NamespaceId> {
-        self.rules.load().sharing_keys_with(name).collect()
+
+    /// The other namespaces in which this one's keys are invalidated too. Some may exist only on other replicas.
+    pub fn sharing_keys_with(&self, namespace: &str) -> Vec<NamespaceId> {
+        self.rules.current().sharing_keys_with(namespace)
     }
+
+    /// Once polled, it goes on to its end even if the future is dropped, so the caller may put a deadline around it.
+    pub async fn invalidate(&self, namespace: &str, target: Target) -> Result<(), Error> {
+        let sent = self.queue.add(namespace, target)?;
+        let receipt = sent.await.unwrap_or(Err(Error::InvalidationUnconfirmed))?;
+        if let (Some(fleet), Some(receipt)) = (&self.fleet, receipt) {
+            fleet.coherence.wait_until_settled(&receipt).await;
+        }
+        Ok(())
+    }
+
+    /// All of the background work. `apply` voids what a record names on this replica.
+    pub async fn run(&self, apply: impl Fn(Record)) -> Infallible {
+        let Some(fleet) = &self.fleet else { return self.keep_applying(apply).await };
+        tokio::select! {
+            never = fleet.coherence.run(&apply, |namespace| self.queue.add_own(namespace)) => never,
+            never = self.keep_sending(fleet, &apply) => never,
+        }
+    }
+
+    /// Returns once the first try for a lease has ended. An error is a mistake in the config.
     pub async fn joined(&self) -> Result<(), String> {
-        self.joined.cancelled().await;
-        self.fleet.as_ref().and_then(|fleet| fleet.coherence.wrong_topology()).map_or(Ok(()), |it| Err(it.into()))
+        match &self.fleet {
+            Some(fleet) => Ok(fleet.coherence.joined().await?),
+            None => Ok(()),
+        }
     }
-    pub fn status(&self) -> Option<crate::status::RedisStatus> {
-        self.fleet.as_ref().map(|fleet| fleet.coherence.status())
+
+    /// `None` without Redis.
+    pub fn status(&self) -> Option<RedisStatus> {
+        let fleet = self.fleet.as_ref()?;
+        Some(RedisStatus { breaker_open: fleet.l2.is_breaker_open(), ..fleet.coherence.status() })
     }
+
+    /// Gives the lease up. Call it only once `run` has been dropped.
     pub async fn leave(&self) {
         if let Some(fleet) = &self.fleet {
-            fleet.coherence.leave().await
+            fleet.coherence.leave().await;
         }
     }
-    pub async fn run(&self, apply: impl Fn(Record)) {
-        let follow = async {
-            match &self.fleet {
-                Some(fleet) => match fleet.coherence.follow(&apply, &self.joined).await {},
-                None => self.joined.cancel(),
-            }
-        };
-        tokio::join!(follow, self.send_invalidations(&apply));
-    }
-    pub async fn invalidate(&self, namespace: &str, keys: Option<Vec<Folded>>) -> Result<(), Error> {
-        let confirmed = async {
-            let queue = &self.invalidations;
-            let bytes = keys.iter().flatten().map(|key| size_of::<Folded>() + key.as_str().len()).sum::<usize>();
-            let room = queue.room.clone().try_acquire_many_owned((REQUEST_BYTES + bytes).min(QUEUE_BYTES) as u32);
-            let _room = room.map_err(|_| Error::InvalidationUnconfirmed)?;
-            let (sent, outcome) = oneshot::channel();
-            let request = Request { keys, began: Moment::now(), replica_lag: self.lags.lock()[namespace], sent, _room };
-            queue.waiting.lock().entry(namespace.into()).or_default().push_back(request);
-            queue.added.notify_one();
-            let receipt = outcome.await.unwrap_or(Err(Error::InvalidationUnconfirmed))?;
-            if let Some((fleet, receipt)) = self.fleet.as_ref().zip(receipt) {
-                fleet.coherence.wait_until_settled(&receipt).await;
-            }
-            Ok(())
-        };
-        confirmed.await
-    }
 
-    async fn send_invalidations(&self, apply: &impl Fn(Record)) {
-        let (mut fleet_rules, mut remembered) = (FleetRules::default(), Changes::default());
+    /// Without Redis, an invalidation is final once this replica has applied it.
+    async fn keep_applying(&self, apply: impl Fn(Record)) -> Infallible {
         loop {
-            let mut rules = Rules::clone(&self.rules.load());
-            rules.merge(&fleet_rules.rules);
-            let (requests, mut next) = self.invalidations.take_due(&rules);
-            if !(requests.is_empty() && remembered.is_empty()) {
-                let asked = changes_of(&requests);
-                let mut owed = remembered.clone();
-                owed.merge(&asked);
-                let sent = match self.send(&rules.expand(&owed), &fleet_rules).await {
-                    Ok(Some(Appended::RulesChanged(new))) => {
-                        fleet_rules = new;
-                        self.invalidations.put_back(requests);
-                        continue;
-                    }
-                    Ok(Some(Appended::At(receipt))) => Ok(Some(receipt)),
-                    Ok(None) => Ok(None),
-                    Err(failure) => {
-                        static LOG: Throttle = Throttle::new();
-                        if let Some(suppressed) = LOG.admit() {
-                            tracing::warn!(%failure, suppressed, "Redis did not take an invalidation, which is kept for later");
-                        }
-                        next = next.min(Moment::now() + RETRY_AFTER);
-                        Err(Error::InvalidationUnconfirmed)
-                    }
-                };
-                // With a receipt, this replica hears of it from the log as the others do.
-                if !matches!(sent, Ok(Some(_))) {
-                    rules.expand(&asked).records().for_each(apply);
-                }
-                remembered = if sent.is_ok() { Changes::default() } else { owed };
-                remembered.shrink_to(REMEMBERED_KEYS);
-                self.fleet.iter().for_each(|fleet| fleet.coherence.set_remembered(remembered.len()));
-                requests.into_iter().for_each(|(_, request)| _ = request.sent.send(sent.clone()));
+            let rules = self.rules.current();
+            let (batch, next_due) = self.queue.take_due(&rules);
+            rules.expand(&batch.changes()).records().for_each(&apply);
+            batch.answer(&Ok(None));
+            self.queue.wait(next_due).await;
+        }
+    }
+
+    async fn keep_sending(&self, fleet: &Fleet, apply: impl Fn(Record)) -> Infallible {
+        // What Redis has not taken. It is sent again with each batch.
+        let mut remembered = Changes::default();
+        loop {
+            let rules = self.rules.current();
+            let (batch, mut next_due) = self.queue.take_due(&rules);
+            if batch.is_empty() && remembered.is_empty() {
+                self.queue.wait(next_due).await;
+                continue;
             }
-            let _ = tokio::time::timeout_at(next.into(), self.invalidations.added.notified()).await;
+            let asked = batch.changes();
+            let mut owed = remembered.clone();
+            owed.merge(&asked);
+            let sent = match fleet.send(&owed, &rules).await {
+                Ok(None) => {
+                    // The new rules may have a longer lag.
+                    self.queue.put_back(batch);
+                    continue;
+                }
+                Ok(Some(receipt)) => {
+                    // This replica hears of it from the log, as the others do.
+                    remembered = Changes::default();
+                    Ok(Some(receipt))
+                }
+                Err(failure) => {
+                    static LOG: Throttle = Throttle::new();
+                    if let Some(suppressed) = LOG.admit() {
+                        tracing::warn!(%failure, suppressed, "Redis did not take an invalidation, which is kept for later");
+                    }
+                    rules.expand(&asked).records().for_each(&apply);
+                    remembered = owed;
+                    remembered.shrink_to(REMEMBERED_KEYS);
+                    next_due = next_due.min(Moment::now() + RETRY_AFTER);
+                    Err(Error::InvalidationUnconfirmed)
+                }
+            };
+            fleet.coherence.set_remembered(remembered.len());
+            batch.answer(&sent);
+            self.queue.wait(next_due).await;
         }
-    }
-
-    async fn send(&self, changes: &Changes, rules: &FleetRules) -> Result<Option<Appended>, Failure> {
-        let Some(Fleet { coherence, l2, link }) = &self.fleet else { return Ok(None) };
-        let connection = link.connection().await?;
-        // In this order: a replica that has applied the entry must not find the old row in L2.
-        l2.delete(&connection, changes.keys()).await?;
-        coherence.append(&connection, changes, rules).await.map(Some)
     }
 }
 
-fn changes_of(requests: &[(String, Request)]) -> Changes {
-    let mut changes = Changes::default();
-    for (namespace, request) in requests {
-        match &request.keys {
-            Some(keys) => changes.add_keys(namespace, keys.iter().cloned()),
-            None => changes.add_namespace(namespace),
-        }
+impl Fleet {
+    /// `None` if `rules` turned out to be outdated.
+    async fn send(&self, changes: &Changes, rules: &Rules) -> Result<Option<Receipt>, Failure> {
+        let changes = rules.expand(changes);
+        // One connection, and in this order: a replica that has applied the entry must not find the old row in L2.
+        let connection = self.link.connection().await?;
+        self.l2.delete(&connection, changes.keys()).await?;
+        self.coherence.append(&connection, &changes, rules).await
     }
-    changes
 }
+
+#[cfg(test)]
+mod tests;

@@ -12,7 +12,7 @@ use crate::entry::{Entry, Value};
 use crate::error::Error;
 use crate::fence::{Fence, Trust, View};
 use crate::key::{Key, Spellings};
-use crate::l2::{Claim, Found, KEYS_PER_COMMAND, L2, Section, Seen, Session, TOKEN_LIFE, Token};
+use crate::l2::{Claim, FillToken, Found, KEYS_PER_COMMAND, L2, Section, Seen, ShardSession, TOKEN_LIFE};
 use crate::origin::Fetched;
 use crate::policy::Policy;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -56,7 +56,7 @@ struct Miss {
     seen: Seen,
     changes: u8,
     /// The first other replica's token that it waited for.
-    holder: Option<Token>,
+    holder: Option<FillToken>,
 }
 
 impl Loader {
@@ -129,7 +129,7 @@ impl Loader {
     }
 
     /// Ends the loads that L2 can answer, and leaves the others in `misses`. `None` if L2 cannot be used.
-    async fn read_l2(&self, misses: &mut Vec<Miss>, is_first_read: bool) -> Option<Session> {
+    async fn read_l2(&self, misses: &mut Vec<Miss>, is_first_read: bool) -> Option<ShardSession> {
         let (L2Access { l2, section, fence }, view) = (self.l2.as_ref()?, self.store.view());
         if !view.is_leased() {
             return None;
@@ -150,8 +150,8 @@ impl Loader {
             match found {
                 Found::Nothing => misses.extend(self.end_from_l2(miss, None, asked_at, &view)),
                 Found::Entry(entry) => misses.extend(self.end_from_l2(miss, Some(entry), asked_at, &view)),
-                Found::Split(split) => {
-                    large.push(async move { (session.assemble(miss.load.key(), split).await, miss) })
+                Found::Large(value) => {
+                    large.push(async move { (session.fetch_large(miss.load.key(), value).await, miss) })
                 }
             }
         }
@@ -184,7 +184,7 @@ impl Loader {
 
     /// Queries the keys whose fill token it wins, and polls for the others until one has changed and must be read
     /// again. False if they must do without L2.
-    async fn claim(self: &Arc<Self>, l2: &Session, misses: &mut Vec<Miss>, give_up_at: Moment) -> bool {
+    async fn claim(self: &Arc<Self>, l2: &ShardSession, misses: &mut Vec<Miss>, give_up_at: Moment) -> bool {
         let mut pause = FIRST_POLL;
         while !misses.is_empty() {
             let keys: Vec<_> = misses.iter().map(|miss| (miss.load.key(), miss.seen)).collect();
@@ -217,7 +217,7 @@ impl Loader {
         true
     }
 
-    fn query_in_background(self: &Arc<Self>, loads: Vec<Load>, right_to_fill: Option<(Session, Token)>) {
+    fn query_in_background(self: &Arc<Self>, loads: Vec<Load>, right_to_fill: Option<(ShardSession, FillToken)>) {
         if !loads.is_empty() {
             let loader = self.clone();
             tokio::spawn(async move { loader.query(loads, right_to_fill).await });
@@ -225,7 +225,7 @@ impl Loader {
     }
 
     /// Reads the origin, and fills L2 with its answers if it has the right to.
-    async fn query(&self, mut loads: Vec<Load>, right_to_fill: Option<(Session, Token)>) {
+    async fn query(&self, mut loads: Vec<Load>, right_to_fill: Option<(ShardSession, FillToken)>) {
         loads.extract_if(.., |load| load.goal() == Goal::AnyInL2).for_each(|mut load| load.end(Outcome::NotInL2));
         if loads.is_empty() || self.policy.cache_only {
             return loads.iter_mut().for_each(|load| load.end(Outcome::Failed(Error::CacheOnly)));

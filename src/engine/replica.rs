@@ -1,6 +1,6 @@
 //! One replica's engine: its namespaces, what they share, and their background work.
 
-use super::invalidator::Invalidator;
+use super::invalidator::{Invalidator, Target};
 use super::loader::L2Access;
 use super::namespace::Namespace;
 use super::row_memory::{RowMemory, RowRoom};
@@ -21,7 +21,7 @@ use crate::l2::{L2, Section};
 use crate::origin::{Origin, QueryCounters};
 use crate::policy::Policy;
 use crate::redis::Redis;
-use crate::status::{RedisStatus, RefreshStatus, Status, WarmProgress};
+use crate::status::{RefreshStatus, Status, WarmProgress};
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -214,7 +214,7 @@ impl Engine {
         get::get(&*self.namespace(namespace)?, keys, call, answers, &self.row_memory, room).await
     }
 
-    pub fn row_memory(&self) -> &RowMemory {
+    pub fn row_memory(&self) -> &Arc<RowMemory> {
         &self.row_memory
     }
 
@@ -223,23 +223,21 @@ impl Engine {
         check_count(keys, MAX_INVALIDATE_KEYS)?;
         let namespace = self.namespace(namespace)?;
         // A key that this policy rules out is sent too: another replica's policy may admit it.
-        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy().key.parse(sent) {
-            Ok(parsed) => Ok(parsed.into_key()),
+        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy().key.parse_with_fold(sent) {
+            Ok((parsed, fold)) => Ok((parsed.into_key(), fold)),
             Err(error) => Err(error.at(index)),
         };
-        let keys = keys.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let are_plain = self.are_plain(&namespace, &keys);
-        Ok(self.invalidate_in(&namespace, are_plain.then_some(keys)).await?)
+        let (keys, folds): (Vec<_>, _) = keys.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
+        let target = if self.are_plain(&namespace, &keys) { Target::Keys(folds) } else { Target::Whole };
+        Ok(self.invalidate_in(&namespace, target).await?)
     }
 
     pub async fn invalidate_namespace(&self, namespace: &[u8]) -> Result<(), CallError> {
-        Ok(self.invalidate_in(&*self.namespace(namespace)?, None).await?)
+        Ok(self.invalidate_in(&*self.namespace(namespace)?, Target::Whole).await?)
     }
 
-    /// `None` stands for every key.
-    async fn invalidate_in(&self, namespace: &Namespace, keys: Option<Vec<Key>>) -> Result<(), Error> {
-        let folds = keys.map(|keys| keys.iter().map(Key::folded).collect());
-        let result = self.invalidator.invalidate(&namespace.policy().namespace, folds).await;
+    async fn invalidate_in(&self, namespace: &Namespace, target: Target) -> Result<(), Error> {
+        let result = self.invalidator.invalidate(&namespace.policy().namespace, target).await;
         namespace.stats().count_invalidation(result);
         result
     }
@@ -279,7 +277,6 @@ impl Engine {
         namespaces.sort_by(|one, other| one.name.cmp(&other.name));
         let busiest =
             known.values().map(|each| each.refresher().status()).max_by_key(|each| (each.queued, each.running));
-        let breaker_open = self.l2.as_ref().is_some_and(|l2| l2.is_breaker_open());
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             replica_id: self.id.clone(),
@@ -290,7 +287,7 @@ impl Engine {
                 queue_capacity: self.refresh.queue as u64,
                 ..busiest.unwrap_or_default()
             },
-            redis: self.invalidator.status().map(|status| RedisStatus { breaker_open, ..status }),
+            redis: self.invalidator.status(),
             origins: self.origins.values().map(|(origin, _)| origin.status()).collect(),
             namespaces,
             policy_problems: self.applied.lock().problems.clone(),

@@ -16,6 +16,8 @@ pub struct RowMemory {
     /// The most that one call may take of the budget.
     largest_share: usize,
     turn: Arc<Semaphore>,
+    /// Each call that waits for room holds a clone.
+    waiting: Arc<()>,
 }
 
 /// A call's right to hold rows, until it is dropped.
@@ -36,7 +38,12 @@ impl RowRoom {
 impl RowMemory {
     pub fn new(l1_capacity: u64) -> Self {
         let bytes = (2 << 20) + (l1_capacity / 16).min(1 << 30) as usize;
-        Self { budget: Arc::new(Semaphore::new(bytes)), largest_share: bytes / 2, turn: Arc::new(Semaphore::new(1)) }
+        Self {
+            budget: Arc::new(Semaphore::new(bytes)),
+            largest_share: bytes / 2,
+            turn: Arc::new(Semaphore::new(1)),
+            waiting: Arc::default(),
+        }
     }
 
     /// Whether holding this many bytes takes the turn.
@@ -65,9 +72,14 @@ impl RowMemory {
         true
     }
 
+    pub fn is_waited_for(&self) -> bool {
+        Arc::strong_count(&self.waiting) > 1
+    }
+
     /// Waits in line. The call must hold neither rows nor room meanwhile, or two could wait for each other.
     pub async fn wait_for(&self, bytes: usize) -> RowRoom {
         const OPEN: &str = "the semaphores are never closed";
+        let _waiting = self.waiting.clone();
         if self.needs_turn(bytes) {
             RowRoom::Turn(self.turn.clone().acquire_owned().await.expect(OPEN))
         } else {

@@ -152,7 +152,13 @@ mod tests {
         let limits = ConnectionsConfig { max: 2, max_streams: 1, max_idle: hour, max_age: hour };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(Inbound::new(limits, Memory::new(0), None, hour).serve(listener, Echo, CancellationToken::new()));
+        tokio::spawn(
+            Inbound::new(limits, Memory::new(0, Arc::new(crate::engine::RowMemory::new(0))), None, hour).serve(
+                listener,
+                Echo,
+                CancellationToken::new(),
+            ),
+        );
         for (byte, reply) in [(0, None), (0, None), (0, None), (7, Some(7))] {
             let mut socket = TcpStream::connect(address).await.unwrap();
             socket.write_u8(byte).await.unwrap();

@@ -6,6 +6,7 @@
 //! A connection's tables and buffers grow with its busiest moment and never shrink. What they take beyond an allowance
 //! is its growth, which has a limit of its own and is given back only by closing.
 
+use crate::engine::{RowMemory, RowRoom};
 use crate::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
@@ -34,6 +35,7 @@ pub enum Growth {
 }
 
 pub struct Memory {
+    rows: Arc<RowMemory>,
     room: Arc<Semaphore>,
     room_bytes: usize,
     /// Connections that wait for room.
@@ -47,10 +49,11 @@ pub struct Memory {
 
 impl Memory {
     /// The whole process is to stay within 1.5 x `l1_capacity` + 64 MiB, and 64 KiB for each connection.
-    pub fn new(l1_capacity: u64) -> Arc<Self> {
+    pub fn new(l1_capacity: u64, rows: Arc<RowMemory>) -> Arc<Self> {
         let share = |divisor: u64| (l1_capacity / divisor).min(1 << 30) as usize;
         let room_bytes = (4 << 20) + share(8);
         Arc::new(Self {
+            rows,
             room: Arc::new(Semaphore::new(room_bytes)),
             room_bytes,
             waiting: AtomicUsize::new(0),
@@ -186,7 +189,8 @@ impl Account {
 
     /// Whether what this connection holds may be keeping others waiting.
     pub fn is_in_the_way(&self) -> bool {
-        self.memory.is_scarce() || self.memory.waiting.load(Relaxed) > usize::from(self.is_waiting.load(Relaxed))
+        let others_wait = self.memory.waiting.load(Relaxed) > usize::from(self.is_waiting.load(Relaxed));
+        self.memory.is_scarce() || others_wait || self.memory.rows.is_waited_for()
     }
 
     pub fn needs_room(&self, reply: usize) -> bool {
@@ -195,14 +199,18 @@ impl Account {
 
     pub fn try_reserve(&self, reply: usize) -> Option<Room> {
         let permit = self.memory.room.clone().try_acquire_many_owned(self.permits(reply)).ok()?;
-        Some(Room { _permit: permit, bytes: reply })
+        Some(Room::Reserved(permit))
     }
 
     pub async fn reserve(&self, reply: usize) -> Room {
         let _turn = self.queue.lock().await;
         let _waiting = Waiting::new(self);
         let permit = self.memory.room.clone().acquire_many_owned(self.permits(reply)).await;
-        Room { _permit: permit.expect("the semaphore is never closed"), bytes: reply }
+        Room::Reserved(permit.expect("the semaphore is never closed"))
+    }
+
+    pub fn fits(&self, reply: usize, room: &Room) -> bool {
+        matches!(room, Room::Reserved(permit) if permit.num_permits() >= self.permits(reply) as usize)
     }
 
     /// A reply larger than all the room goes alone.
@@ -240,10 +248,11 @@ impl Drop for Held {
     }
 }
 
-/// The right to hold a reply of `bytes`.
-pub struct Room {
-    _permit: OwnedSemaphorePermit,
-    pub bytes: usize,
+/// The right to hold a large reply.
+pub enum Room {
+    Reserved(OwnedSemaphorePermit),
+    /// The call gathered its rows in its turn, which it keeps until they have left.
+    Turn(RowRoom),
 }
 
 struct Waiting<'a>(&'a Account);

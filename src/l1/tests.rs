@@ -1,6 +1,6 @@
 use super::*;
-use crate::fence::Fence;
-use crate::key::{KeyRules, KeyType, KeyValue, NamespaceId};
+use crate::fence::{Fence, Generations};
+use crate::key::{KeyRules, KeyType, KeyValue};
 use std::collections::{BTreeMap, HashMap};
 
 const PARTITION: Partition = Partition(1);
@@ -10,7 +10,7 @@ fn key(id: i128) -> Key {
 }
 
 fn filler(l1: &L1) -> impl Fn(i128, Value) {
-    let generation = Fence::alone().view(NamespaceId(0)).generation(0);
+    let generation = Generations::new(Arc::new(Fence::alone())).view().generation(0);
     move |id, value| {
         let entry = Entry { value, read_at: Moment::now(), draw: 0 };
         l1.insert(PARTITION, key(id), entry, Generation::clone(&generation), Moment::now());

@@ -56,7 +56,7 @@ impl Source for Scripted {
             };
             let is_slow = table.slow_keys.contains(&id) || table.slow_namespaces.contains(&*self.policy.namespace);
             let delay = tokio::time::sleep(if is_slow { SLOW_QUERY } else { QUERY });
-            delay.map(move |()| Fetched { began, results: vec![(index, result)] })
+            delay.map(move |()| Fetched { began, results: vec![(index, result)], room: Default::default() })
         };
         keys.iter().enumerate().map(reply).collect::<FuturesUnordered<_>>().boxed()
     }
