@@ -16,6 +16,7 @@ mod history;
 mod hot_and_big_keys;
 mod http2;
 mod invalidation;
+mod large_rows;
 mod lifecycle;
 mod live_policies;
 mod origin;

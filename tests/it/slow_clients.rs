@@ -13,16 +13,9 @@ use tonic::Code;
 
 const CONFIG: &str = "l1: {capacity: 64MiB}";
 const BOUND_MIB: usize = 64 * 3 / 2 + 64;
-const RELEASE_CODE_MIB: usize = 16;
 
 fn assert_bounded(gateway: &Gateway) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.process.pid())).unwrap();
-    let mebibytes = |field| {
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap();
-        kibibytes.trim().parse::<usize>().unwrap() >> 10
-    };
-    // An unoptimised build has several times the code of the one that users run.
-    let peak = mebibytes("VmHWM:") - mebibytes("RssFile:") + RELEASE_CODE_MIB;
+    let peak = gateway.peak_mib();
     assert!(peak < BOUND_MIB, "resident memory reached {peak} MiB");
 }
 

@@ -143,7 +143,7 @@ fn the_defaults() {
          OriginConfig { driver: MySql, url: <secret>, password: None, \
          max_connections: 16, timeout: 2s, max_queries_per_second: None, \
          replica_lag: 0ns, slow_query: 500ms, breaker: BreakerConfig { failures: 4, probe_every: 2s } }}, redis: None, \
-         l1_capacity: 268435456, refresh: RefreshConfig { workers: 20, queue: 100 }, tls: None, auth: None, \
+         l1_capacity: 268435456, refresh: RefreshConfig { workers: 20, queue: 10000 }, tls: None, auth: None, \
          connections: ConnectionsConfig { max: 10000, max_streams: 256, max_idle: 600s, max_age: 1800s }, \
          shutdown: ShutdownConfig { delay: 0ns, drain: 10s } }"
     );

@@ -186,6 +186,18 @@ impl Gateway {
         self.process.log()
     }
 
+    /// The most resident memory that it has had.
+    pub fn peak_mib(&self) -> usize {
+        const RELEASE_CODE_MIB: usize = 16;
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
+        let mebibytes = |field| {
+            let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap();
+            kibibytes.trim().parse::<usize>().unwrap() >> 10
+        };
+        // An unoptimised build has several times the code of the one that users run.
+        mebibytes("VmHWM:") - mebibytes("RssFile:") + RELEASE_CODE_MIB
+    }
+
     pub fn policy_path(&self, namespace: &str) -> PathBuf {
         self.folder().join(format!("namespaces/{namespace}.yaml"))
     }
