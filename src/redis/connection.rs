@@ -10,7 +10,7 @@ use bb8_redis::bb8::ManageConnection;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
-use redis::{Cmd, ErrorKind, FromRedisValue, Pipeline, RedisResult, ServerErrorKind, Value};
+use redis::{Cmd, ErrorKind, FromRedisValue, Pipeline, RedisError, RedisResult, ServerErrorKind, Value};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -126,10 +126,7 @@ impl Connection {
             Transport::Node(mut node) => node.req_packed_command(command).await,
             Transport::Cluster(cluster) => request_from_cluster(cluster, command).await,
         };
-        match reply? {
-            Value::ServerError(error) => Err(error.into()),
-            value => Ok(value),
-        }
+        reply.and_then(error_in_reply)
     }
 
     async fn guard<T: FromRedisValue>(&self, request: impl Future<Output = RedisResult<Value>>) -> Result<T, Failure> {
@@ -147,20 +144,33 @@ impl Connection {
     }
 }
 
+fn error_in_reply(reply: Value) -> RedisResult<Value> {
+    match reply {
+        Value::ServerError(error) => Err(error.into()),
+        value => Ok(value),
+    }
+}
+
 /// While the client reopens a connection that was closed, it spends its retries on other nodes, whose idle
 /// connections are likely to be closed too. Every command is safe to send twice.
 async fn request_from_cluster(mut cluster: ClusterConnection, command: &Cmd) -> RedisResult<Value> {
     const REPEATS: usize = 4;
     const TIME_TO_REOPEN: Duration = Duration::from_millis(5);
     for _ in 0..REPEATS {
-        match cluster.req_packed_command(command).await {
-            Err(error) if error.is_connection_dropped() && !error.is_connection_refusal() => {
+        match cluster.req_packed_command(command).await.and_then(error_in_reply) {
+            Err(error) if is_being_reopened(&error) => {
                 tokio::time::sleep(TIME_TO_REOPEN).await;
             }
             reply => return reply,
         }
     }
     cluster.req_packed_command(command).await
+}
+
+/// The client's last try may have met a closed connection, none at all, or a node that does not hold the key.
+fn is_being_reopened(error: &RedisError) -> bool {
+    let closed = error.is_connection_dropped() && !error.is_connection_refusal();
+    closed || matches!(error.kind(), ErrorKind::ClusterConnectionNotFound | ErrorKind::Server(ServerErrorKind::Moved))
 }
 
 /// The value of one `name:value` line of `INFO`.

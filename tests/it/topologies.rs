@@ -1,6 +1,6 @@
 //! One suite, run against each way of reaching Redis.
 
-use crate::support::gateway::Setup;
+use crate::support::gateway::{PRODUCT, Setup};
 use crate::support::process::{eventually, free_port};
 use crate::support::redis::{Cluster, Redis, Sentinels, documented_acl, redis_config, url_of};
 use crate::support::shop::{Shop, fresh, lease_becomes, name, read};
@@ -131,7 +131,9 @@ async fn idle_connections_are_replaced(shop: &Shop, config: &str, servers: &[Red
     // Long enough to be stored in pieces, which have a connection of their own.
     let random = ["RANDOM_BYTES(1024)"; 5].join(", ");
     shop.database.execute(&format!("UPDATE product SET name = TO_BASE64(CONCAT({random})) WHERE id = 7")).await;
-    let gateway = shop.replica_with(config, "l1: {enabled: false}").await;
+    // Enough threads for several connections to L2, of which some have never been used.
+    let setup = Setup::new(&(shop.origin() + config)).env("TOKIO_WORKER_THREADS", "8");
+    let gateway = setup.policy("product", &format!("{PRODUCT}l1: {{enabled: false}}")).start().await;
     gateway.invalidate("product", 100..200).await.unwrap();
     eventually("L2 answers", async || read(&gateway, 7).await.1 == Tier::L2).await;
 
