@@ -4,12 +4,17 @@
 //!
 //! | Modules | Job |
 //! | --- | --- |
-//! | [`cli`], [`server`] | a file per command; the wiring |
-//! | [`grpc`], [`admin`] | the gRPC services and their transport; probes, metrics and the status page |
-//! | [`engine`] | the serving rules, loads, refresh, warm-up, the Bloom filter and invalidation |
+//! | [`cli`], [`server`] | a file per command; the wiring, and the supervision of background tasks |
+//! | [`grpc`], [`admin`], [`pb`] | gRPC; probes, metrics and the status page; the generated protobuf code |
+//! | [`inbound`] | what listeners share: accepting, TLS, tokens, and the memory of running calls |
+//! | [`engine`] | `Store`, `Loader`, `Invalidator` and the serving rules |
 //! | [`l1`], [`l2`], [`coherence`], [`origin`] | moka; entries in Redis; the log and lease; SQL |
-//! | [`redis`], [`config`], [`sql`], [`telemetry`] | connections and key names; files to checked values; reading SQL; logs and traces |
-//! | [`fence`], [`key`], [`entry`], [`policy`], [`error`], [`clock`], [`pb`] | the vocabulary, without I/O |
+//! | [`redis`], [`telemetry`] | connections and key names; logs and traces |
+//! | [`config`] | files to checked values |
+//! | [`sql`] | reading a policy's SQL |
+//! | [`answer`], [`key`], [`entry`], [`policy`], [`error`], [`fence`], [`position`], [`status`], [`clock`] | the vocabulary, without I/O |
+//!
+//! A miss goes through `engine/get.rs`, `engine/loader.rs`, `origin/source.rs` and `origin/attempt.rs`, and back.
 
 pub mod admin;
 pub mod answer;

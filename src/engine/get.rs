@@ -41,7 +41,8 @@ pub async fn get(
     }
     if result.is_ok() && !lookup.is_done() {
         let (began, timeout, loads_ended) = (view.now, call.timeout, Some(loads_ended));
-        let mut waiting = Waiting { namespace, lookup, began, timeout, loads_ended, visits: Visits::default() };
+        let mut waiting =
+            Waiting { namespace, lookup, began, timeout, loads_ended, visits: Visits::default(), is_measured: false };
         // Boxed, to keep the future of a hit small.
         let loading = Box::pin(async move {
             let result = waiting.load(keys.len(), memory, room).await;
@@ -64,6 +65,8 @@ struct Waiting<'a> {
     /// From before L1 was looked at, until the first loads have been asked for.
     loads_ended: Option<u64>,
     visits: Visits,
+    /// Whether it has found out that a reply which looked too large is not.
+    is_measured: bool,
 }
 
 /// How far a call got with its loads.
@@ -106,6 +109,7 @@ impl Waiting<'_> {
             };
             *room = timeout_at(self.deadline().into(), more_room).await.unwrap_or(Err(Error::DeadlineExceeded))?;
             self.loads_ended = None;
+            self.is_measured |= needed > MAX_REPLY_BYTES;
             self.lookup.look_at_hand(&self.namespace.store().view())?;
         }
     }
@@ -140,6 +144,10 @@ impl Waiting<'_> {
                 if !self.lookup.is_answered(position) {
                     unasked.push_front(position);
                 }
+            }
+            let expected = bytes + (loading + unasked.len()) * self.namespace.store().typical_row().unwrap_or(0);
+            if expected > MAX_REPLY_BYTES && !self.is_measured && loading + unasked.len() > 1 {
+                return Ok(Gathered::NoRoom(expected));
             }
             if bytes > MAX_REPLY_BYTES && self.lookup.bytes_answered() > MAX_REPLY_BYTES {
                 return Err(TOO_LARGE.into());

@@ -245,14 +245,19 @@ impl Engine {
     /// Whether the keys' folds reach every spelling that equals them, here and wherever `scope: key` sends them.
     fn are_plain(&self, source: &Namespace, keys: &[Key]) -> bool {
         let (namespaces, policy) = (self.namespaces.load(), source.policy());
+        let are_plain_in = |namespace: Option<&Namespace>| {
+            let told = namespace.and_then(|namespace| namespace.loader().spellings());
+            let spellings = told.unwrap_or_else(|| Arc::new(Spellings::assumed(&policy.key)));
+            keys.iter().all(|key| spellings.is_plain(&policy.key, key))
+        };
+        // A string may be a UUID to a dependent, which keeps it under another spelling.
+        let keep_their_folds_in = |dependent: &Namespace| {
+            let there = |key: &Key| dependent.policy().key.parse(key.as_str().as_bytes());
+            keys.iter().all(|key| there(key).ok().is_none_or(|there| there.key().fold_hash() == key.fold_hash()))
+        };
         let dependents = self.invalidator.sharing_keys_with(&policy.namespace);
-        dependents.into_iter().map(|id| namespaces.get(&id).map(|known| &**known)).chain([Some(source)]).all(
-            |namespace| {
-                let told = namespace.and_then(|namespace| namespace.loader().spellings());
-                let spellings = told.unwrap_or_else(|| Arc::new(Spellings::assumed(&policy.key)));
-                keys.iter().all(|key| spellings.is_plain(&policy.key, key))
-            },
-        )
+        let mut dependents = dependents.iter().map(|id| namespaces.get(id).map(|known| &**known));
+        are_plain_in(Some(source)) && dependents.all(|each| are_plain_in(each) && each.is_none_or(keep_their_folds_in))
     }
 
     /// Applies an invalidation to this replica.

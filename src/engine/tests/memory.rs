@@ -2,7 +2,7 @@
 
 use super::shop::{QUERY, SLOW_QUERY, Shop, after, policy};
 use crate::clock::Moment;
-use crate::engine::{Call, MAX_REPLY_BYTES};
+use crate::engine::{Call, MAX_REPLY_BYTES, RowRoom};
 use crate::error::Error;
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -22,6 +22,7 @@ async fn a_reply_that_is_too_large_is_refused_after_a_few_of_its_rows() {
     let shop = shop_of_large_rows();
     let refusal = Error::ReplyTooLarge { limit: MAX_REPLY_BYTES };
     assert_eq!(shop.batch("large", 1..=1_000, Call::default()).await.err(), Some(refusal));
+    assert!(shop.engine.row_memory().try_cover(&mut RowRoom::None, 50 * MIB), "the turn is free again");
     let queries = shop.table().queries.clone();
     assert!(queries.iter().sum::<usize>() < 80 && queries.iter().all(|keys| *keys <= 4), "{queries:?}");
 }

@@ -1,11 +1,11 @@
 //! A namespace keeps its cache through all but a change to what its rows mean.
 
 use super::shop::{QUERY, Shop, after, fresh, policy, stale};
-use crate::answer::Tier;
-use crate::engine::Call;
+use crate::answer::{Answer, Tier};
+use crate::engine::{Call, RowRoom};
 use crate::error::Error;
 use crate::key::{KeyRules, KeyType};
-use crate::policy::{Policy, ResultShape};
+use crate::policy::{InvalidateWith, Policy, ResultShape, Scope};
 use std::time::Duration;
 
 #[tokio::test(start_paused = true)]
@@ -74,4 +74,22 @@ async fn invalidating_keys_voids_no_other() {
     assert_eq!([hits("product").await, hits("stock").await], [0, 0]);
     shop.invalidate("stock", 901..=10_900).await;
     assert_eq!([hits("product").await, hits("stock").await], [1_000, 900]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_string_reaches_a_dependent_that_takes_it_for_a_uuid() {
+    const BARE: &str = "67e5504410b1426f9247bb680e5fe0c8";
+    let invalidate_with = vec![InvalidateWith { namespace: "source".into(), scope: Scope::Key }];
+    let source = Policy { key: KeyRules::single(KeyType::String), ..policy("source") };
+    let dependent = Policy { key: KeyRules::single(KeyType::Uuid), invalidate_with, ..policy("dependent") };
+    let (shop, keys) = (Shop::open("", [source, dependent]), [BARE.into()]);
+    let tier = async || {
+        let mut answers = [Answer::default()];
+        shop.engine.get(b"dependent", &keys, Call::default(), &mut answers, &mut RowRoom::None).await.unwrap();
+        answers[0].tier
+    };
+    after(1).await;
+    assert_eq!([tier().await, tier().await], [Tier::Origin, Tier::L1]);
+    shop.engine.invalidate(b"source", &keys).await.unwrap();
+    assert_eq!(tier().await, Tier::Origin);
 }

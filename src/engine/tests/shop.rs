@@ -47,7 +47,7 @@ impl Source for Scripted {
         let (mut table, began) = (self.table.lock(), Moment::now());
         table.queries.push(keys.len());
         let reply = |(index, key): (usize, &Key)| {
-            let id = key.as_str().parse().unwrap();
+            let id = key.as_str().parse().unwrap_or(0);
             let result = match table.rows.get(&id).cloned().or((id <= 100_000).then(|| "old".into())) {
                 _ if table.is_down => Err(Error::OriginDown),
                 Some(row) if row.len() > self.policy.max_value_size => Ok(Value::Oversized),
