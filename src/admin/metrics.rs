@@ -45,10 +45,10 @@ fn replica(out: &mut Output, status: &Status) -> fmt::Result {
     out.gauge("l1_entries", "Entries in L1.", l1.entries)?;
     out.gauge("l1_bytes", "Size of the entries in L1.", l1.bytes)?;
     out.gauge("l1_capacity_bytes", "The limit on L1's size.", l1.capacity_bytes)?;
-    out.gauge("refresh_running", "Refreshes that the pool is running.", refresh.running)?;
-    out.gauge("refresh_workers", "Refreshes that the pool may run at once.", refresh.workers)?;
-    out.gauge("refresh_queued", "Refreshes that wait for a worker.", refresh.queued)?;
-    out.gauge("refresh_queue_capacity", "Refreshes that may wait before callers run them.", refresh.queue_capacity)
+    out.gauge("refresh_running", "Busy workers, in the namespace with the longest queue.", refresh.running)?;
+    out.gauge("refresh_workers", "The workers that a namespace may have.", refresh.workers)?;
+    out.gauge("refresh_queued", "Keys that wait for a worker there.", refresh.queued)?;
+    out.gauge("refresh_queue_capacity", "Keys that may wait before callers run refreshes.", refresh.queue_capacity)
 }
 
 fn calls(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
