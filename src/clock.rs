@@ -25,6 +25,12 @@ impl Moment {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 
+    /// `self + duration.mul_f64(share)`, without the divisions that would slow each hit.
+    #[inline]
+    pub fn after_share_of(self, duration: Duration, share: f64) -> Self {
+        Self(self.0.saturating_add((nanos(duration) as f64 * share) as i64))
+    }
+
     pub fn elapsed(self) -> Duration {
         Self::now().since(self)
     }

@@ -43,8 +43,8 @@ impl Entry {
     #[inline]
     pub fn expires_at(&self, policy: &Policy) -> Moment {
         let ttl = if self.has_rows() { policy.ttl } else { policy.absent_ttl };
-        let kept = 1.0 - policy.jitter * f64::from(self.draw) / f64::from(u8::MAX);
-        self.read_at + Duration::from_nanos((ttl.as_secs_f64() * kept * 1e9) as u64)
+        const PER_STEP: f64 = 1.0 / u8::MAX as f64;
+        self.read_at.after_share_of(ttl, 1.0 - policy.jitter * f64::from(self.draw) * PER_STEP)
     }
 
     /// Whether it is within its lifetime, or holds rows and is at most `grace` past it.

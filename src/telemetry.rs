@@ -17,6 +17,7 @@ pub use throttle::Throttle;
 pub use trace::{Stage, Trace};
 
 use export::Export;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::{layer::SubscriberExt, util::SubscriberInitExt};
 
 /// Dropping it sends the spans that are still queued, in at most two seconds.
@@ -28,10 +29,15 @@ pub struct Telemetry {
 /// Sets up this process's logs from `RUST_LOG` and its traces from `OTEL_*`. Needs no runtime.
 pub fn init(format: LogFormat) -> Result<Telemetry, String> {
     stderr::start()?;
-    let logs = logs::layer(format)?;
+    let logged = logs::wanted()?;
+    let logs = logs::layer(format, logged.clone());
     let export = Export::from_env()?;
     let traces = export.as_ref().map(|export| trace::layer(export.tracer()));
-    let subscriber = tracing_subscriber::registry().with(logs).with(traces).with(malformed::layer());
+    // The layers' own filters would leave h2's other spans and events enabled, which slows every call by a tenth.
+    let is_used = filter_fn(move |site| {
+        [trace::TARGET, malformed::TARGET].contains(&site.target()) || logged.would_enable(site.target(), site.level())
+    });
+    let subscriber = tracing_subscriber::registry().with(logs).with(traces).with(malformed::layer()).with(is_used);
     subscriber.try_init().map_err(|error| error.to_string())?;
     logs::log_panics();
     if let Some(export) = &export {

@@ -1,6 +1,7 @@
 //! One Get or BatchGet: what is at hand answers at once, and the rest waits for its loads.
 
-use super::inbox::{Arrival, Inbox, Keep, Outcome};
+use super::inbox::{Arrival, Arrivals, Inbox, Keep, Outcome};
+use super::loader::Missed;
 use super::lookup::Lookup;
 use super::namespace::Namespace;
 use super::row_memory::{MAX_REPLY_BYTES, RowMemory, RowRoom};
@@ -11,7 +12,6 @@ use crate::clock::Moment;
 use crate::error::{CallError, Error};
 use crate::key::Key;
 use bytes::Bytes;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::timeout_at;
@@ -40,9 +40,9 @@ pub async fn get(
         lookup.emit_l1_span();
     }
     if result.is_ok() && !lookup.is_done() {
-        let (began, timeout, loads_ended) = (view.now, call.timeout, Some(loads_ended));
+        let (began, timeout, missed) = (view.now, call.timeout, Some(Missed { view, loads_ended }));
         let mut waiting =
-            Waiting { namespace, lookup, began, timeout, loads_ended, visits: Visits::default(), is_measured: false };
+            Waiting { namespace, lookup, began, timeout, missed, visits: Visits::default(), is_measured: false };
         // Boxed, to keep the future of a hit small.
         let loading = Box::pin(async move {
             let result = waiting.load(keys.len(), memory, room).await;
@@ -62,8 +62,8 @@ struct Waiting<'a> {
     lookup: Lookup<'a>,
     began: Moment,
     timeout: Option<Duration>,
-    /// From before L1 was looked at, until the first loads have been asked for.
-    loads_ended: Option<u64>,
+    /// Until the first loads have been asked for.
+    missed: Option<Missed<'a>>,
     visits: Visits,
     /// Whether it has found out that a reply which looked too large is not.
     is_measured: bool,
@@ -108,7 +108,7 @@ impl Waiting<'_> {
                 Ok(memory.wait_for(needed).await)
             };
             *room = timeout_at(self.deadline().into(), more_room).await.unwrap_or(Err(Error::DeadlineExceeded))?;
-            self.loads_ended = None;
+            self.missed = None;
             self.is_measured |= needed > MAX_REPLY_BYTES;
             self.lookup.look_at_hand(&self.namespace.store().view())?;
         }
@@ -116,13 +116,19 @@ impl Waiting<'_> {
 
     /// Asks the loader for the missing keys and takes their outcomes, until each has its answer.
     async fn gather(&mut self, inbox: &Arc<Inbox>, mut bytes: usize) -> Result<Gathered, CallError> {
-        let mut unasked: VecDeque<_> = (0..self.lookup.missing_count()).collect();
+        // Positions from `asked` on have not been asked for, and those in `again` need another load.
+        let (mut asked, mut again) = (0, Vec::new());
         let (mut loading, mut has_failed) = (0, false);
-        while loading > 0 || !unasked.is_empty() {
+        while loading > 0 || !again.is_empty() || asked < self.lookup.missing_count() {
             // Once a load has failed, asking a few at a time would only wait out one timeout after another.
             let at_once = if has_failed { usize::MAX } else { self.keys_at_once() };
-            let count = at_once.saturating_sub(loading).min(unasked.len());
-            self.lookup.request(unasked.drain(..count), inbox, self.loads_ended.take());
+            let further = at_once.saturating_sub(loading + again.len()).min(self.lookup.missing_count() - asked);
+            let count = again.len() + further;
+            if count > 0 {
+                inbox.expect(count);
+                self.lookup.request(again.drain(..).chain(asked..asked + further), inbox, self.missed.take());
+                asked += further;
+            }
             let Some(arrivals) = self.arrivals_before_deadline(inbox).await else {
                 return self.lookup.answer_late().map(|()| Gathered::All);
             };
@@ -130,7 +136,9 @@ impl Waiting<'_> {
 
             let now = Moment::now();
             for Arrival { position, outcome, visits } in arrivals {
-                self.visits.merge(visits);
+                if self.lookup.is_traced() {
+                    self.visits.merge(visits);
+                }
                 match &outcome {
                     // At least twice as much, so that a call does not start again many times.
                     Outcome::NotKept(size) => {
@@ -142,25 +150,24 @@ impl Waiting<'_> {
                 }
                 self.lookup.take_outcome(position, outcome, now)?;
                 if !self.lookup.is_answered(position) {
-                    unasked.push_front(position);
+                    again.push(position);
                 }
             }
-            let expected = bytes + (loading + unasked.len()) * self.namespace.store().typical_row().unwrap_or(0);
-            if expected > MAX_REPLY_BYTES && !self.is_measured && loading + unasked.len() > 1 {
+            let unanswered = loading + again.len() + self.lookup.missing_count() - asked;
+            let expected = bytes + unanswered * self.namespace.store().typical_row().unwrap_or(0);
+            if expected > MAX_REPLY_BYTES && !self.is_measured && unanswered > 1 {
                 return Ok(Gathered::NoRoom(expected));
             }
             if bytes > MAX_REPLY_BYTES && self.lookup.bytes_answered() > MAX_REPLY_BYTES {
                 return Err(TOO_LARGE.into());
             }
-            let known = self.lookup.missing_count();
             self.lookup.submit_refreshes();
-            unasked.extend(known..self.lookup.missing_count());
         }
         Ok(Gathered::All)
     }
 
     /// Gives up a little early if there are old rows to answer with, so that they reach the caller in time.
-    async fn arrivals_before_deadline(&self, inbox: &Inbox) -> Option<Vec<Arrival>> {
+    async fn arrivals_before_deadline(&self, inbox: &Inbox) -> Option<Arrivals> {
         let Some(timeout) = self.timeout else { return Some(inbox.arrivals().await) };
         let mut deadline = self.deadline();
         if self.lookup.could_answer_late(deadline) {

@@ -38,6 +38,9 @@ pub struct Arrival {
     pub visits: Visits,
 }
 
+/// Most calls have one key.
+pub type Arrivals = smallvec::SmallVec<[Arrival; 1]>;
+
 /// What becomes of the rows that arrive.
 pub enum Keep {
     /// For a call that only has the cache filled.
@@ -55,17 +58,24 @@ pub struct Inbox {
 
 struct State {
     keep: Keep,
-    arrived: Vec<Arrival>,
+    arrived: Arrivals,
     waker: Option<Waker>,
 }
 
 impl Inbox {
     pub fn new(call_began: Moment, keep: Keep) -> Arc<Self> {
-        Arc::new(Self { call_began, state: Mutex::new(State { keep, arrived: Vec::new(), waker: None }) })
+        Arc::new(Self { call_began, state: Mutex::new(State { keep, arrived: Arrivals::new(), waker: None }) })
     }
 
     pub fn call_began(&self) -> Moment {
         self.call_began
+    }
+
+    /// Makes room for this many arrivals in one step.
+    pub fn expect(&self, count: usize) {
+        if count > 1 {
+            self.state.lock().arrived.reserve(count);
+        }
     }
 
     pub fn deliver(&self, mut arrival: Arrival) {
@@ -84,7 +94,7 @@ impl Inbox {
     }
 
     /// Waits for an arrival, and takes all that there are.
-    pub async fn arrivals(&self) -> Vec<Arrival> {
+    pub async fn arrivals(&self) -> Arrivals {
         poll_fn(|context| {
             let mut state = self.state.lock();
             if state.arrived.is_empty() {

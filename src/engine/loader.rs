@@ -1,7 +1,7 @@
 //! The one load path: L2, then the right to fill it, then the origin. Keys succeed and fail one by one.
 
 use super::inbox::{Arrival, Inbox, Keep, Loaded, Outcome};
-use super::loads::{Goal, Load, Loads};
+use super::loads::{Goal, Load, Loads, Wanted};
 use super::rules::{self, Action};
 use super::source::Source;
 use super::spans::{Saw, Visits};
@@ -42,12 +42,10 @@ pub struct L2Access {
     pub fence: Arc<Fence>,
 }
 
-/// What a caller wants loaded.
-pub struct Wanted<'a> {
-    pub key: &'a Key,
-    pub goal: Goal,
-    /// Comes back with the outcome.
-    pub position: usize,
+/// When a caller missed its keys in L1, and how many loads had ended before that.
+pub struct Missed<'a> {
+    pub view: View<'a>,
+    pub loads_ended: u64,
 }
 
 /// A load that L2 has not answered yet.
@@ -61,28 +59,28 @@ struct Miss {
 
 impl Loader {
     pub fn new(policy: Arc<Policy>, store: Arc<Store>, source: Box<dyn Source>, l2: Option<L2Access>) -> Arc<Self> {
-        Arc::new(Self { policy, store, source, l2, loads: Arc::default() })
+        Arc::new(Self { loads: Loads::new(policy.l1_enabled), policy, store, source, l2 })
     }
 
-    /// Joins or starts each key's load, whose outcome then arrives in `inbox`. `ended` is `loads_ended()` from before
-    /// the caller missed the keys in L1, if it has just done so.
+    /// Joins or starts each key's load, whose outcome then arrives in `inbox`.
     pub fn request<'a>(
         self: &Arc<Self>,
         wanted: impl Iterator<Item = Wanted<'a>>,
         inbox: &Arc<Inbox>,
         require_fresh: bool,
-        ended: Option<u64>,
+        missed: Option<Missed>,
     ) {
-        let spellings = self.spellings();
         let mut loads = self.loads.lock();
-        let (view, start_is_due) = (self.store.view(), loads.has_unstarted());
+        let start_is_due = loads.has_unstarted();
         // A load may have filled L1 and left the table after the caller's miss. Starting another would query twice.
-        let look_again = ended != Some(self.loads.ended());
-        for Wanted { key, goal, position } in wanted {
+        let look_again = missed.as_ref().is_none_or(|missed| missed.loads_ended != self.loads.ended());
+        let view = missed.map_or_else(|| self.store.view(), |missed| missed.view);
+        for wanted in wanted {
+            let Wanted { key, position, .. } = wanted;
             if look_again && let Some(loaded) = self.settled_in_l1(&view, key, require_fresh) {
                 inbox.deliver(Arrival { position, outcome: Outcome::Loaded(loaded), visits: Visits::default() });
             } else {
-                loads.join(&view, key, self.is_plain(spellings.as_deref(), key), goal, inbox, position);
+                loads.join(&view, wanted, inbox, || self.is_plain(self.spellings().as_deref(), key));
             }
         }
         if loads.has_unstarted() && !start_is_due {
@@ -109,9 +107,12 @@ impl Loader {
         loads.sort_by_key(|load| l2.shard(load.key()));
         let mut loads = loads.into_iter().peekable();
         while let Some(shard) = loads.peek().map(|load| l2.shard(load.key())) {
+            let most = loads.len().min(KEYS_PER_COMMAND);
             let group = std::iter::from_fn(|| loads.next_if(|load| l2.shard(load.key()) == shard));
             let miss = |load| Miss { load, seen: Seen::default(), changes: 0, holder: None };
-            tokio::spawn(self.clone().load(group.take(KEYS_PER_COMMAND).map(miss).collect()));
+            let mut misses = Vec::with_capacity(most);
+            misses.extend(group.take(most).map(miss));
+            tokio::spawn(self.clone().load(misses));
         }
     }
 
@@ -277,11 +278,7 @@ impl Loader {
     }
 
     fn succeed(&self, load: &mut Load, loaded: Loaded, is_plain: bool, view: &View) {
-        let mut generation = load.generation().clone();
-        if is_plain {
-            generation.mark_plain();
-        }
-        self.store.put(&self.policy, load.key(), &loaded.entry, generation, view);
+        self.store.put(&self.policy, load.key(), &loaded.entry, load.generation(is_plain), view);
         load.end(Outcome::Loaded(loaded));
     }
 

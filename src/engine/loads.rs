@@ -23,8 +23,17 @@ pub enum Goal {
     AnyInL2,
 }
 
-#[derive(Default)]
+/// What a caller wants loaded.
+pub struct Wanted<'a> {
+    pub key: &'a Key,
+    pub goal: Goal,
+    /// Comes back with the outcome.
+    pub position: usize,
+}
+
 pub struct Loads {
+    /// Whether the rows go into L1.
+    rows_are_kept: bool,
     table: Mutex<Table>,
     ended: AtomicU64,
 }
@@ -49,6 +58,10 @@ struct Waiter {
 }
 
 impl Loads {
+    pub fn new(rows_are_kept: bool) -> Arc<Self> {
+        Arc::new(Self { rows_are_kept, table: Mutex::default(), ended: AtomicU64::new(0) })
+    }
+
     /// How many loads have ended. If this moves between an L1 miss and `lock`, L1 may have the key by then.
     pub fn ended(&self) -> u64 {
         self.ended.load(SeqCst)
@@ -91,20 +104,24 @@ impl LockedLoads<'_> {
     }
 
     /// Has the outcome of the key's load sent to `inbox`, and adds such a load if none is running.
-    pub fn join(&mut self, view: &View, key: &Key, is_plain: bool, goal: Goal, inbox: &Arc<Inbox>, position: usize) {
+    pub fn join(&mut self, view: &View, wanted: Wanted, inbox: &Arc<Inbox>, is_plain: impl FnOnce() -> bool) {
+        let Wanted { key, goal, position } = wanted;
         let Table { running, unstarted } = &mut *self.table;
         let is_full = running.len() >= MAX_LOADS;
         let running = match running.entry((key.clone(), goal)) {
-            Entry::Occupied(running) => running.into_mut(),
+            Entry::Occupied(mut running) => {
+                if is_plain() {
+                    running.get_mut().generation.mark_plain();
+                }
+                running.into_mut()
+            }
             Entry::Vacant(_) if is_full => {
                 let outcome = Outcome::Failed(Error::OriginBusy);
                 return inbox.deliver(Arrival { position, outcome, visits: Visits::default() });
             }
             Entry::Vacant(vacant) => {
-                let mut generation = view.generation(key.fold_hash());
-                if is_plain {
-                    generation.mark_plain();
-                }
+                let is_kept = self.loads.rows_are_kept;
+                let generation = if is_kept { view.generation(key.fold_hash()) } else { view.generation_of_any_key() };
                 unstarted.push(Load {
                     key_and_goal: vacant.key().clone(),
                     generation: generation.clone(),
@@ -143,8 +160,12 @@ impl Load {
     }
 
     /// From before anything was read.
-    pub fn generation(&self) -> &Generation {
-        &self.generation
+    pub fn generation(&self, is_plain: bool) -> Generation {
+        let mut generation = self.generation.clone();
+        if is_plain {
+            generation.mark_plain();
+        }
+        generation
     }
 
     pub fn visits(&mut self) -> &mut Visits {

@@ -1,8 +1,8 @@
 //! One call's keys, and the answer that each gets from what is at hand or from its load's outcome.
 
 use super::inbox::{Inbox, Loaded, Outcome};
-use super::loader::Wanted;
-use super::loads::Goal;
+use super::loader::Missed;
+use super::loads::{Goal, Wanted};
 use super::namespace::Namespace;
 use super::refresh::Refresh;
 use super::rules::{self, Action, Call, Degraded};
@@ -74,6 +74,10 @@ impl<'a> Lookup<'a> {
     /// The positions of keys that need a load are those below this.
     pub fn missing_count(&self) -> usize {
         self.missing.len()
+    }
+
+    pub fn is_traced(&self) -> bool {
+        self.call.trace.is_some()
     }
 
     pub fn is_answered(&self, position: usize) -> bool {
@@ -176,20 +180,12 @@ impl<'a> Lookup<'a> {
         Ok(())
     }
 
-    pub fn request(
-        &self,
-        positions: impl ExactSizeIterator<Item = usize>,
-        inbox: &Arc<Inbox>,
-        loads_ended: Option<u64>,
-    ) {
-        if positions.len() == 0 {
-            return;
-        }
+    pub fn request(&self, positions: impl Iterator<Item = usize>, inbox: &Arc<Inbox>, missed: Option<Missed>) {
         let wanted = positions.map(|position| {
             let Missing { key, step, .. } = &self.missing[position];
             Wanted { key, goal: if *step == Step::Fresh { Goal::Fresh } else { Goal::AnyInL2 }, position }
         });
-        self.namespace.loader().request(wanted, inbox, self.call.require_fresh, loads_ended);
+        self.namespace.loader().request(wanted, inbox, self.call.require_fresh, missed);
     }
 
     /// Answers the key from its load's outcome, or moves it on to its next step.

@@ -28,7 +28,7 @@ pub enum Action {
     Load,
 }
 
-#[inline]
+#[inline(always)]
 pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, require_fresh: bool) -> Action {
     let alive = now <= entry.expires_at(policy);
     match trust {

@@ -21,7 +21,8 @@ pub struct Generations {
 #[derive(Clone)]
 pub struct Generation {
     whole: NamespaceGeneration,
-    watch: Arc<Watch>,
+    /// `None` for a row that will not be kept, which then counts only until any key is invalidated.
+    watch: Option<Arc<Watch>>,
     /// `None` once the key is known to have a plain spelling, which no other key's invalidation concerns.
     keys_voided: Option<u32>,
 }
@@ -45,12 +46,19 @@ pub enum Trust {
 
 impl Generation {
     pub fn mark_plain(&mut self) {
-        self.keys_voided = None;
+        if self.watch.is_some() {
+            self.keys_voided = None;
+        }
     }
 
     /// Starts to bring in the memory that `View::trust` will wait for.
     pub fn prefetch(&self) {
-        std::hint::black_box(self.watch.is_void());
+        std::hint::black_box(self.is_key_voided());
+    }
+
+    #[inline]
+    fn is_key_voided(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.is_void())
     }
 }
 
@@ -107,14 +115,18 @@ impl View<'_> {
     }
 
     pub fn generation(&self, fold_hash: u64) -> Generation {
-        let Generations { watches, keys_voided, .. } = self.generations;
-        Generation { whole: self.whole, watch: watches.watch(fold_hash), keys_voided: Some(keys_voided.load(SeqCst)) }
+        Generation { watch: Some(self.generations.watches.watch(fold_hash)), ..self.generation_of_any_key() }
+    }
+
+    /// Cheaper than `generation`, but void as soon as any key of the namespace is invalidated.
+    pub fn generation_of_any_key(&self) -> Generation {
+        Generation { whole: self.whole, watch: None, keys_voided: Some(self.generations.keys_voided.load(SeqCst)) }
     }
 
     #[inline]
     pub fn trust(&self, noted: &Generation) -> Trust {
         let any_key_voided = noted.keys_voided.is_some_and(|count| count != self.generations.keys_voided.load(SeqCst));
-        if noted.watch.is_void() || any_key_voided || noted.whole.all_voided != self.whole.all_voided {
+        if noted.is_key_voided() || any_key_voided || noted.whole.all_voided != self.whole.all_voided {
             return Trust::Void;
         }
         match self.whole.era.wrapping_sub(noted.whole.era) {

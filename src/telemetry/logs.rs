@@ -13,16 +13,20 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn layer(format: LogFormat) -> Result<Box<dyn Layer<Registry> + Send + Sync>, String> {
-    let filter = filter(&std::env::var("RUST_LOG").unwrap_or_default())?;
+/// What `RUST_LOG` asks for.
+pub fn wanted() -> Result<Targets, String> {
+    filter(&std::env::var("RUST_LOG").unwrap_or_default())
+}
+
+pub fn layer(format: LogFormat, filter: Targets) -> Box<dyn Layer<Registry> + Send + Sync> {
     let lines = fmt::layer().with_writer(|| LineWriter).log_internal_errors(false);
-    Ok(match format {
+    match format {
         LogFormat::Text => {
             let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
             lines.with_ansi(colour).with_target(false).with_filter(filter).boxed()
         }
         LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).with_filter(filter).boxed(),
-    })
+    }
 }
 
 /// The usual hook would write to standard error itself, and wait there if it is full.

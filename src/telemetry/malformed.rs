@@ -5,6 +5,8 @@ use std::fmt::Debug;
 use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{Layer, filter::Targets, layer::Context, registry::LookupSpan};
 
+pub const TARGET: &str = "h2::server";
+
 #[derive(Clone, Copy)]
 pub enum Malformed {
     Authority,
@@ -21,7 +23,7 @@ pub fn take_malformed() -> Option<Malformed> {
 }
 
 pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
-    Watcher.with_filter(Targets::new().with_target("h2::server", Level::DEBUG))
+    Watcher.with_filter(Targets::new().with_target(TARGET, Level::DEBUG))
 }
 
 struct Watcher;

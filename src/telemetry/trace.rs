@@ -12,7 +12,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
 
 /// Only spans of this target are exported, so that no library's fields reach a trace.
-const TARGET: &str = "exported";
+pub const TARGET: &str = "exported";
 
 static TRACING: OnceLock<(SdkTracer, Sampling)> = OnceLock::new();
 

@@ -39,17 +39,23 @@ impl Shape {
     }
 
     /// Writes all of an answer but its JSON. That goes last, so that a large row can be sent from where it lies.
+    #[inline(always)]
     pub fn put_head(self, answer: &Answer, buffer: &mut impl BufMut) {
-        let message = without_json(answer);
+        // prost writes a byte at a time, which is quicker into an array than into a buffer that can grow.
+        let (message, mut head) = (without_json(answer), [0; HEAD_BYTES]);
+        let mut unused = &mut head[..];
         if self == Self::BatchGet {
-            begin_field(RESULTS_FIELD, message.encoded_len() + field_size(JSON_FIELD, answer.size()), buffer);
+            begin_field(RESULTS_FIELD, message.encoded_len() + field_size(JSON_FIELD, answer.size()), &mut unused);
         }
-        message.encode_raw(buffer);
-        begin_field(JSON_FIELD, answer.size(), buffer);
+        message.encode_raw(&mut unused);
+        begin_field(JSON_FIELD, answer.size(), &mut unused);
+        let length = HEAD_BYTES - unused.len();
+        buffer.put_slice(&head[..length]);
     }
 }
 
 /// The caller writes the field's `length` bytes next.
+#[inline(always)]
 fn begin_field(number: u32, length: usize, buffer: &mut impl BufMut) {
     encode_key(number, WireType::LengthDelimited, buffer);
     encode_varint(length as u64, buffer);
