@@ -26,6 +26,7 @@ pub mod engine;
 pub mod entry;
 pub mod error;
 pub mod fence;
+pub mod follow;
 pub mod grpc;
 pub mod inbound;
 pub mod key;

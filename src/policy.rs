@@ -33,6 +33,8 @@ pub struct Policy {
     /// Compact JSON.
     pub fallback: Option<Bytes>,
     pub cache_only: bool,
+    /// `None` leaves it to `ttl` and Invalidate even where its origin is followed.
+    pub follow: Option<FollowPolicy>,
 }
 
 impl Policy {
@@ -60,6 +62,7 @@ impl Policy {
             warm: None,
             fallback: None,
             cache_only: false,
+            follow: Some(FollowPolicy::default()),
         }
     }
 
@@ -93,6 +96,12 @@ pub struct InvalidateWith {
 pub enum Scope {
     Key,
     All,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FollowPolicy {
+    /// The tables that the query reads without naming them, if the policy says which. Each is SQL.
+    pub tables: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -91,6 +91,7 @@ fn patient(driver: Driver, url: Secret) -> OriginConfig {
         replica_lag: Duration::ZERO,
         slow_query: timeout,
         breaker: BreakerConfig { failures: 1, probe_every: timeout },
+        follow: None,
     }
 }
 

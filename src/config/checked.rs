@@ -3,7 +3,7 @@
 use super::environment::{Variables, expand};
 use super::problems::{Place, Problems, closest, suggest};
 use super::scalar::{NAME_RULE, is_name};
-use super::spec::{Field, Kind, LeftOut};
+use super::spec::{BOOL, Field, Kind, LeftOut};
 use super::yaml::{self, Entry, Node, Shape};
 use serde::de::DeserializeOwned;
 
@@ -108,6 +108,13 @@ impl Checker<'_> {
             }
             (Kind::WordOr(word, other), _) => {
                 self.value(node, *other, place).map_err(|message| format!("{message}, or `{word}`"))?
+            }
+            (Kind::Switch(fields), Shape::Map(entries)) => self.section(entries, fields, place),
+            (Kind::Switch(fields), _) => {
+                match self.value(node, BOOL, place).map_err(|message| format!("{message}, or a mapping"))? {
+                    Value::Scalar(serde_json::Value::Bool(true)) => self.section(&[], fields, place),
+                    off => off,
+                }
             }
             (Kind::Scalar(scalar), Shape::Scalar { text, .. }) => Value::Scalar(scalar.parse(&self.expand(text)?)?),
             (Kind::Scalar(_), Shape::Null) => return Err("is empty".into()),

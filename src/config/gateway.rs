@@ -6,8 +6,8 @@ use super::policy::OriginDrivers;
 use super::problems::{Place, Problems};
 use super::scalar::is_name;
 use super::settings::{
-    BreakerConfig, ClientConfig, Config, ConnectionsConfig, OriginConfig, RedisConfig, RedisTls, RefreshConfig, Secret,
-    ShutdownConfig, TlsConfig, Topology,
+    BreakerConfig, ClientConfig, Config, ConnectionsConfig, FollowConfig, OriginConfig, RedisConfig, RedisTls,
+    RefreshConfig, Secret, ShutdownConfig, TlsConfig, Topology,
 };
 use super::{fields, urls, yaml};
 use crate::sql::Driver;
@@ -111,6 +111,7 @@ impl Reader<'_> {
             self.problems.add(&origin.at("password").place, "has no use with SQLite");
         }
         Some(OriginConfig {
+            follow: origin.section("follow").map(|follow| self.follow(follow, driver, &url, &password)),
             driver,
             url,
             password,
@@ -121,6 +122,29 @@ impl Reader<'_> {
             slow_query: origin.get("slow_query"),
             breaker: BreakerConfig { failures: breaker.get("failures"), probe_every: breaker.get("probe_every") },
         })
+    }
+
+    fn follow(&mut self, follow: &Checked, driver: Driver, url: &Secret, password: &Option<Secret>) -> FollowConfig {
+        let folder = self.folder;
+        let own_url = self.parsed(follow.at("url"), |url| match urls::origin(url, folder)? {
+            (other, url) if other == driver => Ok(url),
+            _ => Err("must be of the same kind of database as the origin's `url`".into()),
+        });
+        let unused: &[_] = match driver {
+            Driver::Postgres => &[],
+            Driver::MySql => &["publication"],
+            Driver::Sqlite => &["url", "password", "publication"],
+        };
+        for field in unused.iter().map(|name| follow.at(name)).filter(|field| field.given) {
+            self.problems.add(&field.place, "has no use with this kind of database");
+        }
+        let own_password = unless_empty(follow.at("password")).map(Secret::new);
+        FollowConfig {
+            password: own_password.or(password.clone().filter(|_| own_url.is_none())),
+            url: own_url.unwrap_or(url.clone()),
+            max_lag: follow.get("max_lag"),
+            publication: follow.get("publication"),
+        }
     }
 
     fn redis(&mut self, redis: &Checked) -> Option<RedisConfig> {

@@ -5,7 +5,7 @@ use super::fields;
 use super::problems::{Place, Problems, suggest};
 use super::scalar::is_identifier;
 use crate::key::{KeyPart, KeyRules, KeyType, Pattern};
-use crate::policy::{BloomPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
+use crate::policy::{BloomPolicy, FollowPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
 use crate::sql::{Driver, TOO_MANY_OPERATORS, check_parameters};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -113,6 +113,10 @@ fn policy(
             .map(|warm| WarmPolicy { keys_query: warm.get("keys_query"), timeout: warm.get("timeout") }),
         fallback: root.at("fallback").value::<String>().map(Into::into),
         cache_only: root.get("cache_only"),
+        follow: root.section("follow").map(|follow| {
+            let tables = follow.at("tables");
+            FollowPolicy { tables: tables.given.then(|| tables.children().iter().filter_map(Checked::value).collect()) }
+        }),
     }
 }
 
@@ -172,7 +176,7 @@ fn key_part(name: &str, part: &Checked, problems: &mut Problems) -> Option<KeyPa
         "uuid" => KeyType::Uuid,
         _ => KeyType::String,
     };
-    Some(KeyPart { name: name.into(), kind, min, max, pattern })
+    Some(KeyPart { name: name.into(), kind, min, max, pattern, variant: false })
 }
 
 fn compile(written: &str) -> Result<Pattern, String> {

@@ -1,7 +1,7 @@
 //! The tables of fields as JSON Schema, for editors, and as Markdown, for the manual.
 
 use super::fields;
-use super::spec::{Field, Kind, LeftOut, Scalar};
+use super::spec::{BOOL, Field, Kind, LeftOut, Scalar};
 use serde_json::{Map, Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -44,6 +44,7 @@ impl FileKind {
             Kind::List(item) => json!({"type": "array", "items": self.schema(*item)}),
             Kind::Named(each) => json!({"type": "object", "additionalProperties": self.schema(*each)}),
             Kind::WordOr(word, other) => json!({"anyOf": [{"const": word}, self.schema(*other)]}),
+            Kind::Switch(fields) => json!({"anyOf": [self.schema(BOOL), self.schema(Kind::Section(fields))]}),
             Kind::Section(fields) => {
                 let properties: Map<_, _> =
                     fields.iter().map(|field| (field.name.into(), self.property(field))).collect();
@@ -103,7 +104,7 @@ fn add_rows(table: &mut String, path: &str, kind: Kind) {
         Kind::List(item) => add_rows(table, &format!("{path}[]"), *item),
         Kind::Named(each) => add_rows(table, &format!("{path}.NAME"), *each),
         Kind::WordOr(_, other) => add_rows(table, path, *other),
-        Kind::Section(fields) => {
+        Kind::Section(fields) | Kind::Switch(fields) => {
             for field in fields {
                 let path = if path.is_empty() { field.name.to_owned() } else { format!("{path}.{}", field.name) };
                 let default = match field.when_left_out {
@@ -123,6 +124,7 @@ fn describe(kind: Kind) -> String {
         Kind::Json => "any".into(),
         Kind::List(_) => "list".into(),
         Kind::Named(_) | Kind::Section(_) => "mapping".into(),
+        Kind::Switch(_) => "boolean or mapping".into(),
         Kind::WordOr(word, other) => format!("{}, or `{word}`", describe(*other)),
         Kind::Scalar(Scalar::Text | Scalar::Verbatim) => "text".into(),
         Kind::Scalar(Scalar::Name) => "name".into(),

@@ -57,6 +57,16 @@ pub struct OriginConfig {
     /// A query that takes longer is logged and counted.
     pub slow_query: Duration,
     pub breaker: BreakerConfig,
+    pub follow: Option<FollowConfig>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FollowConfig {
+    /// The origin's own, unless the config gives others. So is the password.
+    pub url: Secret,
+    pub password: Option<Secret>,
+    pub max_lag: Duration,
+    pub publication: String,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -30,6 +30,8 @@ pub enum Kind {
     Section(&'static [Field]),
     /// One fixed word in place of a value.
     WordOr(&'static str, &'static Kind),
+    /// A section, for which `true` stands with its defaults. `false` leaves it out.
+    Switch(&'static [Field]),
 }
 
 /// Bounds are inclusive, and written as a user would write them.

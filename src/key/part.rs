@@ -33,11 +33,13 @@ pub struct KeyPart {
     pub min: Option<i128>,
     pub max: Option<i128>,
     pub pattern: Option<Pattern>,
+    /// It picks among answers that are invalidated together, as a page number does.
+    pub variant: bool,
 }
 
 impl KeyPart {
     pub fn new(name: &str, kind: KeyType) -> Self {
-        Self { name: name.into(), kind, min: None, max: None, pattern: None }
+        Self { name: name.into(), kind, min: None, max: None, pattern: None, variant: false }
     }
 
     #[inline]

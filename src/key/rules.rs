@@ -103,6 +103,11 @@ impl KeyRules {
         }
     }
 
+    /// The key to invalidate for these values, which are those of the parts that are no variants, in their order.
+    pub fn group(&self, values: &[KeyValue]) -> Key {
+        self.join(values)
+    }
+
     /// As `parse`, for a caller that needs the fold too.
     pub fn parse_with_fold(&self, sent: &[u8]) -> Result<(Parsed, Folded), Error> {
         self.parse_text(checked_text(sent)?)

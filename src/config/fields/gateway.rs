@@ -39,7 +39,25 @@ const ORIGIN: &[Field] = &[
         "How far this origin may trail the database that takes the writes. Invalidate waits it out.",
     ),
     default("slow_query", duration("1ms", "1h"), "500ms", "A query that takes longer is logged and counted."),
+    default(
+        "follow",
+        Kind::Switch(FOLLOW),
+        "false",
+        "Reads the database's change log, and invalidates what it changes.",
+    ),
     group("breaker", BREAKER, "Fails misses at once while the origin is down."),
+];
+
+const FOLLOW: &[Field] = &[
+    optional("url", TEXT, "Where the log is read, if not at `url`: the primary, with a user that may replicate."),
+    optional("password", VERBATIM, "That user's password, as it is."),
+    default(
+        "max_lag",
+        duration("100ms", "1h"),
+        "5s",
+        "While the follower is further behind, cached answers are UNVERIFIED.",
+    ),
+    default("publication", TEXT, "cachegate", "PostgreSQL's publication of the tables."),
 ];
 
 const BREAKER: &[Field] = &[

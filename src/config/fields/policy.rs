@@ -92,6 +92,12 @@ fn fields(defaults: &Policy) -> Vec<Field> {
             Kind::Json,
             "Answers callers that set `allow_fallback` when the origin cannot. Never cached.",
         ),
+        default(
+            "follow",
+            Kind::Switch(FOLLOW),
+            written(defaults.follow.is_some()),
+            "Where its origin is followed, whether changes invalidate it. `false` leaves it to `ttl` and Invalidate.",
+        ),
         default("cache_only", BOOL, written(defaults.cache_only), "For emergencies: the origin counts as down."),
     ]
 }
@@ -124,6 +130,12 @@ const PART: &[Field] = &[
     MAX,
     PATTERN,
 ];
+
+const FOLLOW: &[Field] = &[optional(
+    "tables",
+    Kind::List(&TEXT),
+    "The tables that the query's functions read, which its text does not show.",
+)];
 
 const INVALIDATE_WITH: &[Field] = &[
     required("namespace", NAME, "Where the invalidation is made."),

@@ -32,7 +32,7 @@ fn a_config_with_every_field() {
         shown(&config.origins["shop"]),
         "OriginConfig { driver: MySql, url: <secret>, password: None, \
          max_connections: 8, timeout: 1.5s, max_queries_per_second: \
-         Some(2000), replica_lag: 1s, slow_query: 100ms, breaker: BreakerConfig { failures: 7, probe_every: 3s } }"
+         Some(2000), replica_lag: 1s, slow_query: 100ms, breaker: BreakerConfig { failures: 7, probe_every: 3s }, follow: None }"
     );
     let url = |name: &str| (config.origins[name].driver, config.origins[name].url.expose());
     assert_eq!(url("shop").1, "mysql://reader:hunter2@db.example:3306/shop");
@@ -119,6 +119,7 @@ fn policies_with_every_field() {
         }),
         fallback: Some(r#"[{"name":"Unavailable","price":19.90,"code":"007","sold":false,"note":null}]"#.into()),
         cache_only: true,
+        follow: Some(Default::default()),
     };
     assert_eq!(product, expected);
 
@@ -142,7 +143,7 @@ fn the_defaults() {
         "Config { listen: 127.0.0.1:50051, admin_listen: 127.0.0.1:9464, namespaces_dir: \"\", origins: {\"shop\": \
          OriginConfig { driver: MySql, url: <secret>, password: None, \
          max_connections: 16, timeout: 2s, max_queries_per_second: None, \
-         replica_lag: 0ns, slow_query: 500ms, breaker: BreakerConfig { failures: 4, probe_every: 2s } }}, redis: None, \
+         replica_lag: 0ns, slow_query: 500ms, breaker: BreakerConfig { failures: 4, probe_every: 2s }, follow: None }}, redis: None, \
          l1_capacity: 268435456, refresh: RefreshConfig { workers: 20, queue: 10000 }, tls: None, auth: None, \
          connections: ConnectionsConfig { max: 10000, max_streams: 256, max_idle: 600s, max_age: 1800s }, \
          shutdown: ShutdownConfig { delay: 0ns, drain: 10s } }"

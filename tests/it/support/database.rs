@@ -140,6 +140,7 @@ impl Database {
             replica_lag: Duration::ZERO,
             slow_query: Duration::from_secs(10),
             breaker: BreakerConfig { failures: 5, probe_every: Duration::from_millis(200) },
+            follow: None,
         }
     }
 

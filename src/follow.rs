@@ -1,0 +1,4 @@
+//! Change logs to invalidations.
+
+pub mod catalog;
+pub mod log;
