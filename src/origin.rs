@@ -1,6 +1,6 @@
 //! SQL: limits, then the breaker, then a batch, then JSON.
 //!
-//! A miss waits in `source` until the limits admit it, and `attempt` sends its query and answers it.
+//! A miss waits in `dispatcher` until the limits admit it, and `attempt` sends its query and answers it.
 
 mod answers;
 mod attempt;
@@ -13,6 +13,7 @@ mod check;
 mod connect;
 mod counters;
 mod database;
+mod dispatcher;
 mod driver;
 mod equality;
 mod failure;
@@ -21,6 +22,7 @@ mod policy_query;
 mod pool;
 mod queue;
 mod rate;
+mod recheck;
 mod room;
 mod runtime;
 mod scan;
@@ -33,5 +35,6 @@ pub use catalog::Table;
 pub use counters::QueryCounters;
 pub use database::Origin;
 pub use equality::of_mysql_collation as equality_of_mysql_collation;
+pub use recheck::Purpose;
 pub use room::Room;
 pub use source::Source;

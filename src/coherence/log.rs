@@ -41,6 +41,16 @@ impl Changes {
         other.keys.iter().for_each(|(namespace, keys)| self.add_keys(namespace, keys.iter().cloned()));
     }
 
+    /// Takes out the keys that `is_taken` picks.
+    pub fn take_keys(&mut self, is_taken: impl Fn(&Folded) -> bool) -> Self {
+        let mut taken = Self::default();
+        self.keys.retain(|namespace, keys| {
+            keys.extract_if(.., &is_taken).for_each(|key| taken.add_keys(namespace, [key]));
+            !keys.is_empty()
+        });
+        taken
+    }
+
     /// Keeps at most `limit` keys, by invalidating the namespaces with the most as a whole.
     pub fn shrink_to(&mut self, limit: usize) {
         while self.len() - self.namespaces.len() > limit

@@ -2,6 +2,7 @@
 //!
 //! One loop sends all that is queued, so concurrent calls share round trips and outlive their callers.
 
+mod held;
 mod queue;
 
 pub use queue::Target;
@@ -13,10 +14,12 @@ use crate::fence::Fence;
 use crate::key::NamespaceId;
 use crate::l2::L2;
 use crate::policy::Policy;
-use crate::redis::{Failure, Link, Redis};
+use crate::redis::{Failure, Link, Redis, ShardSet};
 use crate::status::RedisStatus;
 use crate::telemetry::Throttle;
-use queue::Queue;
+use held::Held;
+use parking_lot::Mutex;
+use queue::{Batch, Queue};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +31,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 pub struct Invalidator {
     rules: Arc<SharedRules>,
     queue: Queue,
+    held: Mutex<Held>,
     fleet: Option<Fleet>,
 }
 
@@ -49,7 +53,7 @@ impl Invalidator {
             l2,
             coherence: Coherence::new(redis, fence, rules.clone(), replica_id),
         });
-        Self { rules, queue: Queue::new(), fleet }
+        Self { rules, queue: Queue::new(), held: Mutex::default(), fleet }
     }
 
     /// Takes all policies, each with the `replica_lag` of its origin. Call it before `run`, and before a changed
@@ -93,6 +97,7 @@ impl Invalidator {
         tokio::select! {
             never = fleet.coherence.run(&apply, |namespace| self.queue.add_own(namespace)) => never,
             never = self.keep_sending(fleet, &apply) => never,
+            never = Self::keep_trying_shards(fleet) => never,
         }
     }
 
@@ -107,7 +112,9 @@ impl Invalidator {
     /// `None` without Redis.
     pub fn status(&self) -> Option<RedisStatus> {
         let fleet = self.fleet.as_ref()?;
-        Some(RedisStatus { breaker_open: fleet.l2.is_breaker_open(), ..fleet.coherence.status() })
+        let mut status = RedisStatus { breaker_open: fleet.l2.is_breaker_open(), ..fleet.coherence.status() };
+        status.remembered_invalidations += self.held.lock().count() as u64;
+        Some(status)
     }
 
     /// Gives the lease up. Call it only once `run` has been dropped.
@@ -133,14 +140,23 @@ impl Invalidator {
         let mut remembered = Changes::default();
         loop {
             let rules = self.rules.current();
-            let (batch, mut next_due) = self.queue.take_due(&rules);
-            if batch.is_empty() && remembered.is_empty() {
+            let (mut batch, mut next_due) = self.queue.take_due(&rules);
+            let down = fleet.l2.shards_down();
+            self.hold_back(&fleet.l2, down, &mut batch, &mut remembered, |failed| {
+                rules.expand(failed).records().for_each(&apply);
+            });
+            let asked = batch.changes();
+            let mut owed = self.held.lock().sendable(down);
+            owed.merge(&remembered);
+            owed.merge(&asked);
+            if self.held.lock().count() > 0 {
+                next_due = next_due.min(Moment::now() + RETRY_AFTER);
+            }
+            if batch.is_empty() && owed.is_empty() {
+                fleet.coherence.set_remembered(0);
                 self.queue.wait(next_due).await;
                 continue;
             }
-            let asked = batch.changes();
-            let mut owed = remembered.clone();
-            owed.merge(&asked);
             let sent = match fleet.send(&owed, &rules).await {
                 Ok(None) => {
                     // The new rules may have a longer lag.
@@ -150,6 +166,7 @@ impl Invalidator {
                 Ok(Some(receipt)) => {
                     // This replica hears of it from the log, as the others do.
                     remembered = Changes::default();
+                    self.held.lock().forget_sent(down, &fleet.l2);
                     Ok(Some(receipt))
                 }
                 Err(failure) => {
@@ -157,8 +174,13 @@ impl Invalidator {
                     if let Some(suppressed) = LOG.admit() {
                         tracing::warn!(%failure, suppressed, "Redis did not take an invalidation, which is kept for later");
                     }
+                    if fleet.l2.shards_down().iter().any(|shard| !down.contains(shard)) {
+                        // Only the requests that need those shards are to fail.
+                        self.queue.put_back(batch);
+                        continue;
+                    }
                     rules.expand(&asked).records().for_each(&apply);
-                    remembered = owed;
+                    remembered.merge(&asked);
                     remembered.shrink_to(REMEMBERED_KEYS);
                     next_due = next_due.min(Moment::now() + RETRY_AFTER);
                     Err(Error::InvalidationUnconfirmed)
@@ -167,6 +189,29 @@ impl Invalidator {
             fleet.coherence.set_remembered(remembered.len());
             batch.answer(&sent);
             self.queue.wait(next_due).await;
+        }
+    }
+
+    /// Fails the requests that need a shard which is down, and holds the keys of such shards. The requests' other
+    /// keys are sent all the same.
+    fn hold_back(&self, l2: &L2, down: ShardSet, batch: &mut Batch, remembered: &mut Changes, void: impl Fn(&Changes)) {
+        if down == ShardSet::default() {
+            return;
+        }
+        let failed = batch.take_with_key(|key| down.contains(l2.shard_of(key)));
+        let changes = failed.changes();
+        remembered.merge(&changes);
+        // The bypass first, so that no load brings the old row back from L2.
+        self.held.lock().take_from(remembered, down, l2);
+        void(&changes);
+        failed.answer(&Err(Error::InvalidationUnconfirmed));
+    }
+
+    /// Apart from `keep_sending`, so that no other shard's invalidations wait for the timeouts.
+    async fn keep_trying_shards(fleet: &Fleet) -> Infallible {
+        loop {
+            tokio::time::sleep(RETRY_AFTER).await;
+            fleet.l2.try_shards_down(&fleet.link).await;
         }
     }
 }

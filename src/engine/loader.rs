@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::fence::{Fence, Trust, View};
 use crate::key::{Key, Spellings};
 use crate::l2::{Claim, FillToken, Found, KEYS_PER_COMMAND, L2, Section, Seen, ShardSession, TOKEN_LIFE};
-use crate::origin::Fetched;
+use crate::origin::{Fetched, Purpose};
 use crate::policy::Policy;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::sync::Arc;
@@ -26,6 +26,8 @@ const SLOWEST_POLL: Duration = Duration::from_millis(16);
 
 /// A holder that keeps renewing is bound by its own timeouts, but they may be far longer than ours.
 const LONGEST_WAIT: Duration = TOKEN_LIFE.checked_mul(4).unwrap();
+/// For a caller who has an entry in doubt at hand. The holder may be waiting in its origin's queue.
+const SHORT_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Loader {
     policy: Arc<Policy>,
@@ -92,8 +94,17 @@ impl Loader {
 
     /// Has the cache filled with the keys, and returns what became of each, in no order and without rows.
     pub async fn fill(self: &Arc<Self>, keys: &[Key]) -> Vec<Arrival> {
+        self.fill_for(keys.iter().map(|key| (key, Purpose::Miss))).await
+    }
+
+    /// As `fill`, with a purpose for each key.
+    pub async fn fill_for<'a>(
+        self: &Arc<Self>,
+        keys: impl ExactSizeIterator<Item = (&'a Key, Purpose)>,
+    ) -> Vec<Arrival> {
         let (inbox, count) = (Inbox::new(Moment::now(), Keep::Nothing), keys.len());
-        let wanted = keys.iter().enumerate().map(|(position, key)| Wanted { key, goal: Goal::Fresh, position });
+        let wanted =
+            keys.enumerate().map(|(position, (key, purpose))| Wanted { key, goal: Goal::Fresh(purpose), position });
         self.request(wanted, &inbox, true, None);
         let mut arrived = Vec::with_capacity(count);
         while arrived.len() < count {
@@ -102,25 +113,31 @@ impl Loader {
         arrived
     }
 
-    /// Starts the new loads, in groups that one Redis command can take.
+    /// Starts the new loads, in groups of one purpose that one Redis command can take.
     async fn start_loads(self: Arc<Self>) {
+        let group_of = |load: &Load| (load.goal().purpose(), self.l2.as_ref().map(|it| it.l2.shard(load.key())));
         let mut loads = self.loads.take_unstarted();
-        let Some(L2Access { l2, .. }) = &self.l2 else { return self.query(loads, None).await };
-        loads.sort_by_key(|load| l2.shard(load.key()));
+        loads.sort_by_key(group_of);
         let mut loads = loads.into_iter().peekable();
-        while let Some(shard) = loads.peek().map(|load| l2.shard(load.key())) {
-            let group = std::iter::from_fn(|| loads.next_if(|load| l2.shard(load.key()) == shard));
-            let miss = |load| Miss { load, seen: Seen::default(), changes: 0, holder: None };
-            tokio::spawn(self.clone().load(group.take(KEYS_PER_COMMAND).map(miss).collect()));
+        while let Some(first) = loads.peek().map(group_of) {
+            let group = std::iter::from_fn(|| loads.next_if(|load| group_of(load) == first));
+            if self.l2.is_some() {
+                let miss = |load| Miss { load, seen: Seen::default(), changes: 0, holder: None };
+                tokio::spawn(self.clone().load(group.take(KEYS_PER_COMMAND).map(miss).collect()));
+            } else {
+                self.query_in_background(group.collect(), None);
+            }
         }
     }
 
     /// Reads L2, and claims what it lacks. Keys that another replica holds are read again once it has filled them.
     async fn load(self: Arc<Self>, mut misses: Vec<Miss>) {
-        let (began, mut is_first_read) = (Moment::now(), true);
+        let is_at_once = misses[0].load.goal().purpose() == Purpose::RecheckAtOnce;
+        let give_up_at = Moment::now() + if is_at_once { SHORT_WAIT } else { LONGEST_WAIT };
+        let mut is_first_read = true;
         while !misses.is_empty() {
             let Some(l2) = self.read_l2(&mut misses, std::mem::take(&mut is_first_read)).await else { break };
-            if self.policy.cache_only || !self.claim(&l2, &mut misses, began + LONGEST_WAIT).await {
+            if self.policy.cache_only || !self.claim(&l2, &mut misses, give_up_at).await {
                 break;
             }
         }
@@ -177,7 +194,7 @@ impl Loader {
                 self.succeed(load, Loaded { entry, tier: Tier::L2, asked_at, trust: Trust::Verified }, true, view);
             }
             (_, _, Goal::AnyInL2) => load.end(Outcome::NotInL2),
-            (_, _, Goal::Fresh) => return Some(miss),
+            (_, _, Goal::Fresh(_)) => return Some(miss),
         }
         None
     }
@@ -231,14 +248,15 @@ impl Loader {
             return loads.iter_mut().for_each(|load| load.end(Outcome::Failed(Error::CacheOnly)));
         }
         let (keys, queued_at): (Vec<_>, _) = (loads.iter().map(|load| load.key().clone()).collect(), Moment::now());
+        let purpose = loads[0].goal().purpose();
         let Some((l2, token)) = &right_to_fill else {
-            let mut replies = self.source.fetch(keys);
+            let mut replies = self.source.fetch(purpose, keys);
             while let Some(fetched) = replies.next().await {
                 self.end_from_origin(&mut loads, &fetched, queued_at);
             }
             return;
         };
-        let fetching = self.source.fetch(keys.clone()).for_each_concurrent(None, |fetched| {
+        let fetching = self.source.fetch(purpose, keys.clone()).for_each_concurrent(None, |fetched| {
             // Callers are answered before the fill: L1 rests on the generation, not on the token.
             let entries = self.end_from_origin(&mut loads, &fetched, queued_at);
             let entries = entries.into_iter().map(|(index, entry)| (keys[index].clone(), entry)).collect();

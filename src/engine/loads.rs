@@ -5,6 +5,7 @@ use super::spans::Visits;
 use crate::error::Error;
 use crate::fence::{Generation, Trust, View};
 use crate::key::Key;
+use crate::origin::Purpose;
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -17,10 +18,20 @@ const MAX_LOADS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Goal {
-    /// An entry within its lifetime, from L2 or else the origin.
-    Fresh,
+    /// An entry within its lifetime, from L2 or else the origin. Each purpose has its own load, so that a miss is
+    /// neither refused with a recheck nor queued behind one.
+    Fresh(Purpose),
     /// Whatever L2 has. It is a load of its own, so that nobody who would take a stale entry waits for a refresh.
     AnyInL2,
+}
+
+impl Goal {
+    pub fn purpose(self) -> Purpose {
+        match self {
+            Self::Fresh(purpose) => purpose,
+            Self::AnyInL2 => Purpose::Miss,
+        }
+    }
 }
 
 #[derive(Default)]

@@ -15,6 +15,7 @@ use crate::error::{CallError, Error};
 use crate::fence::{Trust, View};
 use crate::key::{Key, Parsed};
 use crate::l1::Resident;
+use crate::origin::Purpose;
 use crate::policy::{Policy, Rebuild, ResultShape};
 use crate::telemetry::Stage;
 use bytes::Bytes;
@@ -50,6 +51,8 @@ enum Step {
     /// The caller would take a stale entry, and L2 may have one.
     StaleFromL2,
     Fresh,
+    /// As `Fresh`, but only if the origin has room at once. Otherwise the caller gets the entry in doubt.
+    Recheck,
     /// The load has failed, but L2 may have an entry that `stale_if_error` allows.
     StaleAfter(Error),
     Answered,
@@ -127,7 +130,7 @@ impl<'a> Lookup<'a> {
             let action = rules::on_entry(self.policy, entry, trust, view.now, self.call.require_fresh);
             if let Action::Serve(freshness) | Action::ServeAndRefresh(freshness) = action {
                 if matches!(action, Action::ServeAndRefresh(_)) {
-                    self.note_refresh(index, key, view.now, loaded);
+                    self.note_refresh(index, key, trust, view.now, loaded);
                 }
                 return self.answer(index, &entry.value, Tier::L1, freshness, view.now.since(entry.read_at));
             }
@@ -141,7 +144,11 @@ impl<'a> Lookup<'a> {
             return self.answer(index, &Value::Absent, Tier::Filter, rules::RULED_OUT, age);
         }
         let takes_stale = self.policy.rebuild == Rebuild::LogicalExpire && !self.call.require_fresh;
-        let step = if takes_stale && loader.has_l2() { Step::StaleFromL2 } else { Step::Fresh };
+        let step = if takes_stale && loader.has_l2() {
+            Step::StaleFromL2
+        } else {
+            self.load_step(at_hand.as_deref(), view.now)
+        };
         if self.missing.is_empty() {
             self.missing.reserve_exact(self.answers.len() - index);
         }
@@ -149,8 +156,17 @@ impl<'a> Lookup<'a> {
         Ok(())
     }
 
-    fn note_refresh(&mut self, index: usize, key: &Key, now: Moment, served: impl FnOnce() -> Loaded) {
-        if let Some(refresh) = self.namespace.refresher().begin(key, now) {
+    fn load_step(&self, at_hand: Option<&Loaded>, now: Moment) -> Step {
+        match at_hand {
+            Some(held) if rules::spares_the_queue(self.policy, &held.entry, held.trust, now, &self.call) => {
+                Step::Recheck
+            }
+            _ => Step::Fresh,
+        }
+    }
+
+    fn note_refresh(&mut self, index: usize, key: &Key, trust: Trust, now: Moment, served: impl FnOnce() -> Loaded) {
+        if let Some(refresh) = self.namespace.refresher().begin(key, trust, now) {
             let at_hand = Some(Box::new(served()));
             self.due.push((Missing { index, key: key.clone(), step: Step::Fresh, at_hand, refresh: None }, refresh));
         }
@@ -187,7 +203,12 @@ impl<'a> Lookup<'a> {
         }
         let wanted = positions.map(|position| {
             let Missing { key, step, .. } = &self.missing[position];
-            Wanted { key, goal: if *step == Step::Fresh { Goal::Fresh } else { Goal::AnyInL2 }, position }
+            let goal = match step {
+                Step::Fresh => Goal::Fresh(Purpose::Miss),
+                Step::Recheck => Goal::Fresh(Purpose::RecheckAtOnce),
+                _ => Goal::AnyInL2,
+            };
+            Wanted { key, goal, position }
         });
         self.namespace.loader().request(wanted, inbox, self.call.require_fresh, loads_ended);
     }
@@ -202,7 +223,7 @@ impl<'a> Lookup<'a> {
                 let action = rules::on_entry(self.policy, entry, *trust, *asked_at, self.call.require_fresh);
                 if let Action::Serve(freshness) | Action::ServeAndRefresh(freshness) = action {
                     if matches!(action, Action::ServeAndRefresh(_)) {
-                        self.note_refresh(index, &self.missing[position].key.clone(), now, || loaded.clone());
+                        self.note_refresh(index, &self.missing[position].key.clone(), *trust, now, || loaded.clone());
                     }
                     self.missing[position].step = Step::Answered;
                     return self.answer(index, &entry.value, *tier, freshness, now.since(entry.read_at));
@@ -214,10 +235,16 @@ impl<'a> Lookup<'a> {
             Outcome::Failed(error) => failure = failure.or(Some(error)),
             Outcome::NotInL2 | Outcome::NotKept(_) => {}
         }
-        let Some(error) = failure else {
-            self.missing[position].step = Step::Fresh;
+        let next_step = self.load_step(self.missing[position].at_hand.as_deref(), now);
+        // The entry of a refused recheck may have expired meanwhile, which makes it a miss.
+        let Some(error) = failure.filter(|_| step != Step::Recheck || next_step == Step::Recheck) else {
+            self.missing[position].step = next_step;
             return Ok(());
         };
+        if let (Step::Recheck, Error::OriginBusy, Some(held)) = (step, error, self.missing[position].at_hand.clone()) {
+            // In the background it can wait its turn, and share a query with others.
+            self.note_refresh(index, &self.missing[position].key.clone(), held.trust, now, || *held);
+        }
         let policy = self.policy;
         let l2_may_help = self.namespace.loader().has_l2() && policy.stale_if_error > policy.max_stale;
         let has_stale = matches!(self.degrade(position, error, now), Degraded::Held(_));
@@ -270,7 +297,7 @@ impl<'a> Lookup<'a> {
         Ok(())
     }
 
-    /// Those that the queue has no room for become this call's own loads.
+    /// Those that the queue has no room for become this call's own loads, except for rechecks, which are dropped.
     pub fn submit_refreshes(&mut self) {
         if self.due.is_empty() {
             return;
@@ -280,9 +307,10 @@ impl<'a> Lookup<'a> {
         match self.namespace.refresher().submit(refreshes, self.call.trace) {
             Ok(()) => stats.count_refreshes(Runner::Pool, keys.len()),
             Err(refreshes) => {
-                stats.count_refreshes(Runner::Caller, keys.len());
-                let own = |(missing, refresh)| Missing { refresh: Some(Box::new(refresh)), ..missing };
-                self.missing.extend(keys.into_iter().zip(refreshes).map(own));
+                for (missing, refresh) in keys.into_iter().zip(refreshes).filter(|(_, refresh)| !refresh.is_recheck()) {
+                    stats.count_refreshes(Runner::Caller, 1);
+                    self.missing.push(Missing { refresh: Some(Box::new(refresh)), ..missing });
+                }
             }
         }
     }

@@ -7,7 +7,9 @@ use super::loader::Loader;
 use super::spans::Visits;
 use crate::clock::Moment;
 use crate::config::RefreshConfig;
+use crate::fence::Trust;
 use crate::key::Key;
+use crate::origin::Purpose;
 use crate::policy::Policy;
 use crate::status::RefreshStatus;
 use crate::telemetry::Trace;
@@ -49,6 +51,7 @@ struct Turns {
 pub struct Refresh {
     turns: Arc<Mutex<Turns>>,
     key: Key,
+    purpose: Purpose,
     retry_at: Option<Moment>,
     /// On the first refresh of a sampled call.
     trace: Option<Box<Trace>>,
@@ -60,8 +63,8 @@ impl Refresher {
         Arc::new(Self { config, policy, loader, turns, pool: Mutex::default() })
     }
 
-    /// `None` if the key is being refreshed, or has just failed to be.
-    pub fn begin(&self, key: &Key, now: Moment) -> Option<Refresh> {
+    /// `None` if the key is being refreshed, or has just failed to be. `trust` is that of its entry.
+    pub fn begin(&self, key: &Key, trust: Trust, now: Moment) -> Option<Refresh> {
         let mut turns = self.turns.lock();
         if now.since(turns.swept_at) > BACK_OFF {
             turns.next.retain(|_, next| now < *next);
@@ -71,7 +74,8 @@ impl Refresher {
             return None;
         }
         turns.next.insert(key.clone(), Moment::NEVER);
-        Some(Refresh { turns: self.turns.clone(), key: key.clone(), retry_at: None, trace: None })
+        let purpose = if matches!(trust, Trust::Unverified { .. }) { Purpose::Recheck } else { Purpose::Miss };
+        Some(Refresh { turns: self.turns.clone(), key: key.clone(), purpose, retry_at: None, trace: None })
     }
 
     /// Has one call's refreshes run in the background. They come back if the queue is full, for the caller to run.
@@ -106,14 +110,15 @@ impl Refresher {
 
     async fn run(&self, mut refreshes: Vec<Refresh>) {
         let (began, mut visits) = (Moment::now(), Visits::default());
-        let keys: Vec<_> = refreshes.iter().map(|refresh| refresh.key.clone()).collect();
-        for arrival in self.loader.fill(&keys).await {
+        let keys: Vec<_> = refreshes.iter().map(|refresh| (&refresh.key, refresh.purpose)).collect();
+        let arrivals = self.loader.fill_for(keys.into_iter()).await;
+        for arrival in arrivals {
             visits.merge(arrival.visits);
             if matches!(arrival.outcome, Outcome::Failed(_)) {
                 refreshes[arrival.position].back_off();
             }
         }
-        let key = if keys.len() == 1 && self.policy.key.visible { Some(keys[0].as_str()) } else { None };
+        let key = (refreshes.len() == 1 && self.policy.key.visible).then(|| refreshes[0].key.as_str());
         for trace in refreshes.iter().filter_map(|refresh| refresh.trace.as_ref()) {
             visits.emit(trace, &self.policy.namespace, key, began);
         }
@@ -127,6 +132,10 @@ impl Refresher {
 }
 
 impl Refresh {
+    pub fn is_recheck(&self) -> bool {
+        self.purpose == Purpose::Recheck
+    }
+
     pub fn back_off(&mut self) {
         self.retry_at = Some(Moment::now() + BACK_OFF.mul_f32(1.0 + fastrand::f32()));
     }

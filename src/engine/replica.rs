@@ -276,6 +276,11 @@ impl Engine {
         warm::on_request(self.namespace(namespace)?, self.warm_up_scans.clone())
     }
 
+    #[cfg(test)]
+    pub(super) fn doubt_everything(&self) {
+        self.fence.begin_era();
+    }
+
     pub fn status(&self) -> Status {
         let known = self.namespaces.load();
         let mut namespaces: Vec<_> = known.values().map(|namespace| namespace.status()).collect();

@@ -80,6 +80,11 @@ pub fn on_failure(policy: &Policy, held: Option<(&Entry, Trust)>, error: Error, 
     }
 }
 
+/// Whether the call would rather get this entry as UNVERIFIED than queue for the origin.
+pub fn spares_the_queue(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, call: &Call) -> bool {
+    on_failure(policy, Some((entry, trust)), Error::OriginBusy, now, call) == Degraded::Held(Freshness::Unverified)
+}
+
 #[cfg(test)]
 mod tests {
     use super::Action::{Load, Serve, ServeAndRefresh};

@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use crate::key::{Key, Spellings};
-use crate::origin::{self, Fetched};
+use crate::origin::{self, Fetched, Purpose};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use std::ops::ControlFlow;
@@ -13,7 +13,7 @@ pub type EachKey = Box<dyn FnMut(Key) -> ControlFlow<()> + Send>;
 
 /// One policy's queries. `origin::Source` says what each method does, and tests have a scripted one.
 pub trait Source: Send + Sync {
-    fn fetch(&self, keys: Vec<Key>) -> BoxStream<'static, Fetched>;
+    fn fetch(&self, purpose: Purpose, keys: Vec<Key>) -> BoxStream<'static, Fetched>;
     fn spellings(&self) -> Option<Arc<Spellings>>;
     fn verify(&self) -> BoxFuture<'_, ()>;
     fn count_keys<'a>(&'a self, query: &'a str, timeout: Duration) -> BoxFuture<'a, Result<u64, Error>>;
@@ -21,8 +21,8 @@ pub trait Source: Send + Sync {
 }
 
 impl Source for origin::Source {
-    fn fetch(&self, keys: Vec<Key>) -> BoxStream<'static, Fetched> {
-        self.fetch(keys)
+    fn fetch(&self, purpose: Purpose, keys: Vec<Key>) -> BoxStream<'static, Fetched> {
+        self.fetch_for(purpose, keys)
     }
 
     fn spellings(&self) -> Option<Arc<Spellings>> {

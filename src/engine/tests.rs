@@ -1,5 +1,6 @@
 //! The engine in process, on paused time, against a scripted source.
 
+mod doubt;
 mod expiry;
 mod memory;
 mod policies;

@@ -1,8 +1,9 @@
 //! L2's connections, and the breakers that keep loads away from those that do not answer.
 
 use crate::clock::{AtomicMoment, Moment};
-use crate::redis::{Failure, Link, Redis, SHARDS, Shard};
+use crate::redis::{Failure, Link, Redis, SHARDS, Shard, ShardSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 /// How long loads go past a shard that did not answer. Once the lease has lapsed they do not try at all.
@@ -23,6 +24,8 @@ pub struct Links {
     replica: Option<Link>,
     replica_paused_until: AtomicMoment,
     shard_paused_until: [AtomicMoment; SHARDS],
+    /// Shards that may hold an entry which this replica could not delete.
+    bypassed: [AtomicBool; SHARDS],
 }
 
 impl Links {
@@ -35,6 +38,7 @@ impl Links {
             replica: redis.replica_link(connections),
             replica_paused_until: AtomicMoment::new(Moment::LONG_AGO),
             shard_paused_until: std::array::from_fn(|_| AtomicMoment::new(Moment::LONG_AGO)),
+            bypassed: Default::default(),
             redis,
         }
     }
@@ -62,7 +66,13 @@ impl Links {
     }
 
     pub fn is_paused(&self, shard: Shard) -> bool {
-        Moment::now() < self.shard_paused_until[shard.0].get()
+        Moment::now() < self.shard_paused_until[shard.0].get() || self.bypassed[shard.0].load(SeqCst)
+    }
+
+    pub fn bypass(&self, shards: ShardSet) {
+        for (index, is_bypassed) in self.bypassed.iter().enumerate() {
+            is_bypassed.store(shards.contains(Shard(index)), SeqCst);
+        }
     }
 
     /// Opens the shard's breaker if Redis did not answer.

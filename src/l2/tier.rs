@@ -7,8 +7,10 @@ use super::session::ShardSession;
 use super::shard::ShardKeys;
 use crate::key::{Folded, Key};
 use crate::position::Position;
-use crate::redis::{Connection, Failure, Kind, Redis, SHARDS, Shard};
+use crate::redis::{Connection, Failure, Kind, Link, Redis, SHARDS, Shard, ShardSet};
+use futures_util::future::{TryFutureExt, join_all};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -18,16 +20,46 @@ pub const KEYS_PER_COMMAND: usize = 128;
 pub struct L2 {
     links: Arc<Links>,
     large_values: Arc<LargeValues>,
+    /// The shards of a cluster on which a delete has failed, until one succeeds.
+    down: Mutex<ShardSet>,
 }
 
 impl L2 {
     /// Call it on the runtime that will use it, whose threads decide how many connections it has.
     pub fn new(redis: Arc<Redis>) -> Self {
-        Self { links: Arc::new(Links::new(redis)), large_values: Arc::new(LargeValues::new()) }
+        Self { links: Arc::new(Links::new(redis)), large_values: Arc::new(LargeValues::new()), down: Mutex::default() }
     }
 
     pub fn shard(&self, key: &Key) -> Shard {
         self.links.redis().names().shard(key.fold_hash())
+    }
+
+    pub fn shard_of(&self, key: &Folded) -> Shard {
+        self.links.redis().names().shard(key.hash())
+    }
+
+    /// Keeps loads away from these shards, and no longer from any other.
+    pub fn bypass(&self, shards: ShardSet) {
+        self.links.bypass(shards);
+    }
+
+    pub fn shards_down(&self) -> ShardSet {
+        *self.down.lock()
+    }
+
+    /// Tries a delete on each shard that is down, and notes those that take it.
+    pub async fn try_shards_down(&self, link: &Link) {
+        if self.shards_down() == ShardSet::default() {
+            return;
+        }
+        let Ok(connection) = &link.connection().await else { return };
+        let delete = |shard| async move {
+            let key = self.links.redis().names().unused_key(shard);
+            connection.send::<()>(redis::cmd("UNLINK").arg(key)).await.is_ok().then_some(shard)
+        };
+        for shard in join_all(self.shards_down().iter().map(delete)).await.into_iter().flatten() {
+            self.down.lock().set(shard, false);
+        }
     }
 
     pub fn is_breaker_open(&self) -> bool {
@@ -43,7 +75,8 @@ impl L2 {
         Some(ShardSession::new(keys, self.large_values.clone(), position))
     }
 
-    /// Deletes entries and voids their fill tokens, whatever policy or format wrote them.
+    /// Deletes entries and voids their fill tokens, whatever policy or format wrote them. In a cluster, a shard on
+    /// which that fails is among `shards_down` afterwards.
     pub async fn delete<'a>(
         &self,
         connection: &Connection,
@@ -57,9 +90,26 @@ impl L2 {
             // The token goes first, so that no fill can slip in where they are deleted one at a time.
             shards.entry(shard).or_default().extend([Kind::Token, Kind::Entry, Kind::Pieces].map(name));
         }
-        let chunks = shards.values().flat_map(|names| names.chunks(3 * KEYS_PER_COMMAND));
-        let deletions: Vec<_> = chunks.map(|names| self.unlink(connection, names)).collect();
+        let mut deletions = Vec::new();
+        for (&shard, names) in &shards {
+            for chunk in names.chunks(3 * KEYS_PER_COMMAND) {
+                deletions.push(self.unlink(connection, chunk).inspect_err(move |why| self.note_down(shard, why)));
+            }
+        }
         stream::iter(deletions).buffer_unordered(SHARDS).try_collect().await
+    }
+
+    fn note_down(&self, shard: Shard, failure: &Failure) {
+        let redis = self.links.redis();
+        if !redis.names().is_clustered() {
+            return;
+        }
+        let shards = match failure {
+            // Finding that out for each of the node's shards would cost a timeout each.
+            Failure::Unreachable(_) => redis.shards_beside(shard),
+            Failure::Refused(_) => ShardSet::from_iter([shard]),
+        };
+        shards.iter().for_each(|shard| self.down.lock().set(shard, true));
     }
 
     async fn unlink(&self, connection: &Connection, names: &[String]) -> Result<(), Failure> {

@@ -5,6 +5,7 @@ use super::connect::Address;
 use super::driver::{Argument, Connection, Description, Outcome, Sink, is_finished};
 use super::failure::{Failure, Fault};
 use super::rate::{Rate, RatePermit};
+use super::recheck::OriginHalf;
 use super::room::KeptBuffer;
 use super::share::Common;
 use crate::clock::Moment;
@@ -33,6 +34,7 @@ pub struct ConnectionPool {
     breaker: Breaker,
     rate: Rate,
     common: Common,
+    for_rechecks: OriginHalf,
     /// Key scans are long, so they get only some of the connections.
     scans: Semaphore,
     /// Queries in the namespaces' queues.
@@ -69,6 +71,7 @@ impl ConnectionPool {
             breaker: Breaker::new(config.breaker.failures),
             rate: Rate::new(config.max_queries_per_second),
             common: Common::new(config),
+            for_rechecks: OriginHalf::new(config),
             scans: Semaphore::new((config.max_connections / 8).max(1)),
             waiting: AtomicUsize::new(0),
             address,
@@ -85,6 +88,10 @@ impl ConnectionPool {
 
     pub fn common(&self) -> &Common {
         &self.common
+    }
+
+    pub fn for_rechecks(&self) -> &OriginHalf {
+        &self.for_rechecks
     }
 
     pub fn is_breaker_open(&self) -> bool {

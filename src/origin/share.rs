@@ -13,7 +13,7 @@ fn common_part(all: usize) -> usize {
     (all * 3 / 4).max(1)
 }
 
-async fn acquire(semaphore: &Arc<Semaphore>) -> OwnedSemaphorePermit {
+pub async fn acquire(semaphore: &Arc<Semaphore>) -> OwnedSemaphorePermit {
     semaphore.clone().acquire_owned().await.expect("the semaphore is never closed")
 }
 
@@ -67,6 +67,10 @@ impl Share {
             slow_after: config.timeout / 4,
             is_slow: watch::Sender::new(false),
         }
+    }
+
+    pub fn most_queries(&self) -> usize {
+        self.most_queries
     }
 
     pub fn is_in_use(&self) -> bool {

@@ -1,10 +1,11 @@
 //! The configured Redis: its key names, and links to it.
 
+use super::cluster::Cluster;
 use super::connection::Connection;
 use super::context::Context;
 use super::failure::Failure;
 use super::link::{CONNECT_TIMEOUT, Link};
-use super::names::Names;
+use super::names::{Names, SHARDS, Shard, ShardSet};
 use super::servers::Servers;
 use super::{probe, url};
 use crate::config::RedisConfig;
@@ -33,8 +34,13 @@ impl Redis {
         &self.names
     }
 
-    /// That many connections of its own to the primary, or to the cluster.
+    /// That many connections of its own to the primary, or to each primary of the cluster.
     pub fn link(&self, connections: u32) -> Link {
+        if let Servers::Cluster(slots) = &*self.servers {
+            let cluster = Cluster::new(slots.clone(), connections, self.timeout());
+            let connection = Connection::to_cluster(cluster, &self.context);
+            return Link::new(1, &self.context, move || std::future::ready(Ok(connection.clone())));
+        }
         let (servers, context) = (self.servers.clone(), self.context.clone());
         Link::new(connections, &self.context, move || servers.clone().connect_to_primary(context.clone()))
     }
@@ -44,6 +50,13 @@ impl Redis {
         let (servers, context) = (self.servers.clone(), self.context.clone());
         let open = move || servers.clone().connect_to_replica(context.clone());
         self.read_from_replicas.then(|| Link::new(connections, &self.context, open))
+    }
+
+    /// The shards that are on the same node as this one, itself among them.
+    pub fn shards_beside(&self, shard: Shard) -> ShardSet {
+        let Servers::Cluster(slots) = &*self.servers else { return ShardSet::from_iter([shard]) };
+        let owner = |shard| slots.known_owner(self.names.unused_key(shard).as_bytes());
+        (0..SHARDS).map(Shard).filter(|other| *other == shard || owner(*other) == owner(shard)).collect()
     }
 
     /// Fails unless the node is still the primary. Sentinel's failover leaves the old one writable for seconds.
@@ -59,7 +72,8 @@ impl Redis {
 
     pub async fn subscribe(&self, channels: &[&str]) -> Result<PubSub, Failure> {
         let subscribe = async {
-            let mut pubsub = self.servers.some_node().await?.client()?.get_async_pubsub().await?;
+            // In a cluster any node would do, but the log's is the only one that the replica cannot do without.
+            let mut pubsub = self.servers.primary(self.names.control()).await?.client()?.get_async_pubsub().await?;
             pubsub.subscribe(channels).await?;
             Ok(pubsub)
         };

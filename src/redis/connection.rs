@@ -1,16 +1,15 @@
 //! Commands and scripts under a timeout, on one node or on a cluster.
 
+use super::cluster::{Cluster, first_key};
 use super::context::Context;
-use super::endpoint::{Address, Endpoint, cluster_client};
+use super::endpoint::{Address, Endpoint};
 use super::failure::Failure;
 use super::script::Script;
 use crate::clock::{AtomicMoment, Moment};
 use bb8_redis::RedisConnectionManager;
 use bb8_redis::bb8::ManageConnection;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
-use redis::{Cmd, ErrorKind, FromRedisValue, Pipeline, RedisError, RedisResult, ServerErrorKind, Value};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, ServerErrorKind, Value};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -21,7 +20,7 @@ const IDLE: Duration = Duration::from_millis(900);
 #[derive(Clone)]
 enum Transport {
     Node(MultiplexedConnection),
-    Cluster(ClusterConnection),
+    Cluster(Arc<Cluster>),
 }
 
 struct State {
@@ -45,9 +44,9 @@ impl Connection {
         Ok(Self::new(Transport::Node(node), endpoint.address(), context))
     }
 
-    pub(super) async fn to_cluster(seeds: &[Endpoint], context: &Arc<Context>) -> Result<Self, Failure> {
-        let cluster = cluster_client(seeds, context.timeout())?.get_async_connection().await?;
-        Ok(Self::new(Transport::Cluster(cluster), None, context))
+    /// A failure does not break it: the connections to the nodes break, one by one.
+    pub(super) fn to_cluster(cluster: Cluster, context: &Arc<Context>) -> Self {
+        Self::new(Transport::Cluster(Arc::new(cluster)), None, context)
     }
 
     fn new(transport: Transport, address: Option<Address>, context: &Arc<Context>) -> Self {
@@ -61,35 +60,31 @@ impl Connection {
     }
 
     pub async fn send<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
-        self.guard(self.request(command)).await
+        self.parse(self.request(command).await?)
     }
 
     /// Runs a command from `Script::command`, sending the source along if the node does not have it.
     pub async fn run<T: FromRedisValue>(&self, script: &Script, command: &Cmd) -> Result<T, Failure> {
-        self.guard(async {
-            match self.request(command).await {
-                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                    self.request(&script.with_source(command)).await
-                }
-                reply => reply,
+        match self.request(command).await? {
+            Value::ServerError(error) if error.kind() == Some(ServerErrorKind::NoScript) => {
+                self.send(&script.with_source(command)).await
             }
-        })
-        .await
+            reply => self.parse(reply),
+        }
     }
 
     /// Not for a cluster, where the commands might need different nodes.
     pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T, Failure> {
         let Transport::Node(mut node) = self.transport.clone() else { unreachable!("a pipeline on a cluster") };
-        self.guard(pipeline.query_async::<Value>(&mut node)).await
+        self.parse(self.guard(pipeline.query_async::<Value>(&mut node)).await?)
     }
 
     /// `INFO` from the node that holds `key`.
     pub async fn info(&self, key: &str, sections: &[&str]) -> Result<String, Failure> {
         let mut command = redis::cmd("INFO");
         command.arg(sections);
-        let Transport::Cluster(mut cluster) = self.transport.clone() else { return self.send(&command).await };
-        let node = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
-        self.guard(cluster.route_command(command, RoutingInfo::SingleNode(node))).await
+        let Transport::Cluster(cluster) = &self.transport else { return self.send(&command).await };
+        self.parse(cluster.request(key.as_bytes(), &command).await?)
     }
 
     /// Has the link connect anew.
@@ -100,15 +95,15 @@ impl Connection {
 
     /// Finds out whether Redis or a firewall has dropped an idle connection, before a command fails on it.
     pub(super) async fn ping_if_idle(&self) {
-        // A cluster has a connection to each node, and `request_from_cluster` deals with those.
-        let is_cluster = matches!(self.transport, Transport::Cluster(_));
-        if is_cluster || self.is_broken() || Moment::now().since(self.state.answered_at.get()) < IDLE {
+        let Transport::Node(node) = &self.transport else { return };
+        if self.is_broken() || Moment::now().since(self.state.answered_at.get()) < IDLE {
             return;
         }
+        let (mut node, ping) = (node.clone(), redis::cmd("PING"));
         // The other half of the caller's time is for a new connection.
-        let reply = tokio::time::timeout(self.state.context.timeout() / 2, self.request(&redis::cmd("PING"))).await;
+        let reply = tokio::time::timeout(self.state.context.timeout() / 2, ping.exec_async(&mut node)).await;
         match reply.map(|reply| reply.map_err(Failure::from)) {
-            Ok(Ok(_) | Err(Failure::Refused(_))) => self.state.answered_at.set(Moment::now()),
+            Ok(Ok(()) | Err(Failure::Refused(_))) => self.state.answered_at.set(Moment::now()),
             Ok(Err(Failure::Unreachable(_))) | Err(_) => self.broken.store(true, Relaxed),
         }
     }
@@ -121,56 +116,52 @@ impl Connection {
         self.state.address.as_ref()
     }
 
-    async fn request(&self, command: &Cmd) -> RedisResult<Value> {
-        let reply = match self.transport.clone() {
-            Transport::Node(mut node) => node.req_packed_command(command).await,
-            Transport::Cluster(cluster) => request_from_cluster(cluster, command).await,
-        };
-        reply.and_then(error_in_reply)
-    }
-
-    async fn guard<T: FromRedisValue>(&self, request: impl Future<Output = RedisResult<Value>>) -> Result<T, Failure> {
-        let result = match tokio::time::timeout(self.state.context.timeout(), request).await {
-            Ok(reply) => reply.and_then(|value| Ok(T::from_redis_value(value)?)).map_err(Failure::from),
-            Err(_) => Err(Failure::timeout()),
-        };
-        if result.is_ok() {
-            self.state.answered_at.set(Moment::now());
+    /// The reply may be an error.
+    async fn request(&self, command: &Cmd) -> Result<Value, Failure> {
+        match &self.transport {
+            Transport::Node(_) => self.request_from_node(command, false).await,
+            Transport::Cluster(cluster) => cluster.request(first_key(command), command).await,
         }
-        result.inspect_err(|failure| {
-            self.state.context.count_error();
-            self.broken.fetch_or(matches!(failure, Failure::Unreachable(_)), Relaxed);
-        })
     }
-}
 
-fn error_in_reply(reply: Value) -> RedisResult<Value> {
-    match reply {
-        Value::ServerError(error) => Err(error.into()),
-        value => Ok(value),
+    /// `is_asked` if another node has sent the command here with ASK.
+    pub(super) async fn request_from_node(&self, command: &Cmd, is_asked: bool) -> Result<Value, Failure> {
+        let Transport::Node(mut node) = self.transport.clone() else { unreachable!("a cluster within a cluster") };
+        if !is_asked {
+            return self.guard(node.req_packed_command(command)).await;
+        }
+        // Together, since ASKING holds only for the connection's next command.
+        let mut pipeline = Pipeline::with_capacity(2);
+        pipeline.cmd("ASKING").add_command(command.clone());
+        Ok(self.guard(node.req_packed_commands(&pipeline, 0, 2)).await?.pop().unwrap_or(Value::Nil))
     }
-}
 
-/// While the client reopens a connection that was closed, it spends its retries on other nodes, whose idle
-/// connections are likely to be closed too. Every command is safe to send twice.
-async fn request_from_cluster(mut cluster: ClusterConnection, command: &Cmd) -> RedisResult<Value> {
-    const REPEATS: usize = 4;
-    const TIME_TO_REOPEN: Duration = Duration::from_millis(5);
-    for _ in 0..REPEATS {
-        match cluster.req_packed_command(command).await.and_then(error_in_reply) {
-            Err(error) if is_being_reopened(&error) => {
-                tokio::time::sleep(TIME_TO_REOPEN).await;
+    async fn guard<T>(&self, request: impl Future<Output = RedisResult<T>>) -> Result<T, Failure> {
+        match tokio::time::timeout(self.state.context.timeout(), request).await {
+            Ok(Ok(reply)) => {
+                self.state.answered_at.set(Moment::now());
+                Ok(reply)
             }
-            reply => return reply,
+            Ok(Err(error)) => Err(self.failed(error.into())),
+            Err(_) => Err(self.failed(Failure::timeout())),
         }
     }
-    cluster.req_packed_command(command).await
-}
 
-/// The client's last try may have met a closed connection, none at all, or a node that does not hold the key.
-fn is_being_reopened(error: &RedisError) -> bool {
-    let closed = error.is_connection_dropped() && !error.is_connection_refusal();
-    closed || matches!(error.kind(), ErrorKind::ClusterConnectionNotFound | ErrorKind::Server(ServerErrorKind::Moved))
+    fn parse<T: FromRedisValue>(&self, reply: Value) -> Result<T, Failure> {
+        let parsed: RedisResult<T> = match reply {
+            Value::ServerError(error) => Err(error.into()),
+            value => T::from_redis_value(value).map_err(Into::into),
+        };
+        parsed.map_err(|error| self.failed(error.into()))
+    }
+
+    fn failed(&self, failure: Failure) -> Failure {
+        self.state.context.count_error();
+        if let (Failure::Unreachable(_), Transport::Node(_)) = (&failure, &self.transport) {
+            self.broken.store(true, Relaxed);
+        }
+        failure
+    }
 }
 
 /// The value of one `name:value` line of `INFO`.

@@ -2,7 +2,6 @@
 
 use super::failure::Failure;
 use crate::config::{RedisTls, Secret};
-use redis::cluster::ClusterClient;
 use redis::io::tcp::TcpSettings;
 use redis::{
     Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo,
@@ -77,20 +76,6 @@ impl Endpoint {
     pub fn client(&self) -> Result<Client, Failure> {
         let Some(tls) = &self.tls else { return Ok(Client::open(self.info.clone())?) };
         Client::build_with_tls(self.info.clone(), read_certificates(tls)?).map_err(tls_failure)
-    }
-}
-
-pub fn cluster_client(seeds: &[Endpoint], timeout: Duration) -> Result<ClusterClient, Failure> {
-    let builder = ClusterClient::builder(seeds.iter().map(|seed| seed.info.clone()))
-        .tcp_settings(tcp_settings())
-        .connection_timeout(timeout)
-        // Enough to follow MOVED and ASK. The default waits through a whole failover.
-        .retries(3)
-        .min_retry_wait(1)
-        .max_retry_wait(5);
-    match &seeds[0].tls {
-        Some(tls) => Ok(builder.certs(read_certificates(tls)?).build()?),
-        None => Ok(builder.build()?),
     }
 }
 

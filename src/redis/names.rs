@@ -14,6 +14,31 @@ const TAGS: [&str; SHARDS] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shard(pub usize);
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ShardSet([bool; SHARDS]);
+
+impl ShardSet {
+    pub fn contains(&self, shard: Shard) -> bool {
+        self.0[shard.0]
+    }
+
+    pub fn set(&mut self, shard: Shard, is_in: bool) {
+        self.0[shard.0] = is_in;
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Shard> {
+        (0..SHARDS).map(Shard).filter(move |shard| self.contains(*shard))
+    }
+}
+
+impl FromIterator<Shard> for ShardSet {
+    fn from_iter<Shards: IntoIterator<Item = Shard>>(shards: Shards) -> Self {
+        let mut set = Self::default();
+        shards.into_iter().for_each(|shard| set.set(shard, true));
+        set
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Kind {
     Token,
@@ -60,6 +85,11 @@ impl Names {
 
     pub fn shard(&self, fold_hash: u64) -> Shard {
         Shard(if self.clustered { (fold_hash % SHARDS as u64) as usize } else { 0 })
+    }
+
+    /// A key of the shard that never holds anything, since no namespace has an empty name.
+    pub fn unused_key(&self, shard: Shard) -> String {
+        self.namer(Kind::Token, shard, "").name
     }
 
     pub fn namer(&self, kind: Kind, shard: Shard, namespace: &str) -> Namer {

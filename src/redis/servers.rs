@@ -5,6 +5,7 @@ use super::context::Context;
 use super::endpoint::{Address, Credentials, Endpoint};
 use super::failure::Failure;
 use super::sentinel::Sentinels;
+use super::slots::Slots;
 use crate::config::{RedisConfig, Topology};
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ pub enum Servers {
     Standalone(Endpoint),
     /// The endpoint has the data nodes' credentials, and gets its address from the Sentinels.
     Sentinel(Sentinels, Endpoint),
-    Cluster(Vec<Endpoint>),
+    Cluster(Arc<Slots>),
 }
 
 impl Servers {
@@ -23,7 +24,7 @@ impl Servers {
         let data = Credentials { username: config.username.as_deref(), password: config.password.as_ref() };
         Ok(match &config.topology {
             Topology::Standalone { url } => Self::Standalone(Endpoint::new(url, data, config.tls.as_ref())?),
-            Topology::Cluster { urls } => Self::Cluster(endpoints(urls, data)?),
+            Topology::Cluster { urls } => Self::Cluster(Slots::new(endpoints(urls, data)?, context)?),
             Topology::Sentinel { master, urls, username, password } => {
                 let sentinels =
                     endpoints(urls, Credentials { username: username.as_deref(), password: password.as_ref() })?;
@@ -33,20 +34,18 @@ impl Servers {
         })
     }
 
-    /// The primary, or any node of a cluster.
-    pub async fn some_node(&self) -> Result<Endpoint, Failure> {
+    /// The primary. In a cluster, that of `key`.
+    pub async fn primary(&self, key: &str) -> Result<Endpoint, Failure> {
         Ok(match self {
             Self::Standalone(endpoint) => endpoint.clone(),
             Self::Sentinel(sentinels, node) => node.at(sentinels.primary().await?.address),
-            Self::Cluster(seeds) => seeds[fastrand::usize(..seeds.len())].clone(),
+            Self::Cluster(slots) => slots.nodes().endpoint(&slots.owner(key.as_bytes()).await?),
         })
     }
 
+    /// Not for a cluster.
     pub async fn connect_to_primary(self: Arc<Self>, context: Arc<Context>) -> Result<Connection, Failure> {
-        if let Self::Cluster(seeds) = &*self {
-            return Connection::to_cluster(seeds, &context).await;
-        }
-        let connection = Connection::to_node(&self.some_node().await?, &context).await?;
+        let connection = Connection::to_node(&self.primary("").await?, &context).await?;
         if let Self::Standalone(_) = &*self {
             require_standalone(&connection, &context).await?;
         }
@@ -54,7 +53,7 @@ impl Servers {
     }
 
     pub async fn connect_to_replica(self: Arc<Self>, context: Arc<Context>) -> Result<Connection, Failure> {
-        let primary = self.some_node().await?;
+        let primary = self.primary("").await?;
         let connection = Connection::to_node(&primary, &context).await?;
         let info: String = connection.send(redis::cmd("INFO").arg("replication")).await?;
         let replica = fastrand::choice(online_replicas(&info));

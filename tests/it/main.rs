@@ -26,6 +26,7 @@ mod redis_pool;
 mod redis_setup;
 mod rollouts;
 mod security;
+mod shard_failures;
 mod slow_clients;
 mod spellings;
 mod sqlite_file;

@@ -166,3 +166,46 @@ async fn a_full_redis_serves_hits_and_takes_invalidations() {
     gateway.invalidate("product", [7]).await.unwrap();
     assert_eq!(read(&gateway, 7).await, fresh("new", Tier::Origin));
 }
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn entries_in_doubt_take_half_of_the_connections_and_no_caller_queues_for_one() {
+    let mut shop = Shop::open().await;
+    shop.redis.process.kill();
+    let limits = format!("    max_connections: 4\n{}", shop.redis.config());
+    let gateway = shop.replica_with(&limits, "unverified_for: 1ms\nmax_concurrent_loads: 4").await;
+    gateway.batch_get("product", 701..=720).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(2)).await;
+
+    shop.gate.hold_replies_containing("product 7");
+    let mut held = Vec::new();
+    for id in [701, 702] {
+        held.push(spawn_get(&gateway, id));
+        eventually("the row is being read", async || shop.gate.replies_held() == held.len()).await;
+    }
+    for id in 703..=720 {
+        assert_eq!(read(&gateway, id).await, (format!("product {id}"), Tier::L1, Freshness::Unverified));
+    }
+    assert_eq!(read(&gateway, 1).await, fresh("product 1", Tier::Origin));
+    assert_eq!(shop.gate.replies_held(), 2);
+    shop.gate.release();
+    for get in held {
+        assert_eq!(get.await.unwrap().freshness(), Freshness::Fresh);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn entries_in_doubt_take_half_of_the_rate() {
+    let mut shop = Shop::open().await;
+    shop.redis.process.kill();
+    let limits = format!("    max_queries_per_second: 10\n{}", shop.redis.config());
+    let gateway = shop.replica_with(&limits, "unverified_for: 1ms").await;
+    gateway.batch_get("product", 1..=100).await.unwrap();
+    let (before, began) = (shop.database.queries().await, std::time::Instant::now());
+    for id in 1..=100 {
+        assert_eq!(read(&gateway, id).await.0, format!("product {id}"));
+    }
+    let queries = shop.database.queries().await - before;
+    assert!((1..=5 * (began.elapsed().as_secs() + 1)).contains(&queries), "{queries}");
+}

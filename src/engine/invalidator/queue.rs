@@ -52,6 +52,12 @@ impl Batch {
         changes
     }
 
+    /// Takes out the requests that have a key which `is_taken` picks.
+    pub fn take_with_key(&mut self, is_taken: impl Fn(&Folded) -> bool) -> Self {
+        let has_key = |request: &Request| matches!(&request.target, Target::Keys(keys) if keys.iter().any(&is_taken));
+        Self(self.0.extract_if(.., |(_, request)| has_key(request)).collect())
+    }
+
     pub fn answer(self, sent: &Sent) {
         for caller in self.0.into_iter().filter_map(|(_, request)| request.caller) {
             // The caller may have stopped waiting.

@@ -8,7 +8,7 @@ use crate::engine::{Call, Engine, RowRoom};
 use crate::entry::Value;
 use crate::error::Error;
 use crate::key::{Key, KeyRules, KeyType, KeyValue, Spellings};
-use crate::origin::Fetched;
+use crate::origin::{Fetched, Purpose};
 use crate::policy::Policy;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -28,11 +28,14 @@ pub struct Table {
     /// Any other key up to 100,000 has the row `old`, and the rest have none.
     pub rows: HashMap<u64, Bytes>,
     pub is_down: bool,
+    /// At its limits: what cannot wait is refused, and the rest is slow.
+    pub is_full: bool,
     pub slow_keys: HashSet<u64>,
     pub slow_namespaces: HashSet<&'static str>,
     pub panics_in_scans: bool,
     /// The number of keys in each query.
     pub queries: Vec<usize>,
+    pub purposes: Vec<Purpose>,
     pub scans: usize,
 }
 
@@ -43,19 +46,28 @@ struct Scripted {
 
 impl Source for Scripted {
     /// The rows are read at once, and arrive when the query's time is up.
-    fn fetch(&self, keys: Vec<Key>) -> BoxStream<'static, Fetched> {
+    fn fetch(&self, purpose: Purpose, keys: Vec<Key>) -> BoxStream<'static, Fetched> {
         let (mut table, began) = (self.table.lock(), Moment::now());
         table.queries.push(keys.len());
+        table.purposes.push(purpose);
+        let is_refused = table.is_full && purpose == Purpose::RecheckAtOnce;
         let reply = |(index, key): (usize, &Key)| {
             let id = key.as_str().parse().unwrap_or(0);
             let result = match table.rows.get(&id).cloned().or((id <= 100_000).then(|| "old".into())) {
+                _ if is_refused => Err(Error::OriginBusy),
                 _ if table.is_down => Err(Error::OriginDown),
                 Some(row) if row.len() > self.policy.max_value_size => Ok(Value::Oversized),
                 Some(row) => Ok(Value::Rows(row)),
                 None => Ok(Value::Absent),
             };
             let is_slow = table.slow_keys.contains(&id) || table.slow_namespaces.contains(&*self.policy.namespace);
-            let delay = tokio::time::sleep(if is_slow { SLOW_QUERY } else { QUERY });
+            let delay = tokio::time::sleep(if is_refused {
+                Duration::ZERO
+            } else if is_slow || table.is_full {
+                SLOW_QUERY
+            } else {
+                QUERY
+            });
             delay.map(move |()| Fetched { began, results: vec![(index, result)], room: Default::default() })
         };
         keys.iter().enumerate().map(reply).collect::<FuturesUnordered<_>>().boxed()
