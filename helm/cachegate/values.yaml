@@ -63,7 +63,8 @@ service:
   type: ClusterIP
   annotations: {}
 
-# The memory limit must be at least 1.5 x `config.l1.capacity` + 64 MiB.
+# The memory limit must be at least 1.5 x `config.l1.capacity` + 64 MiB + 64 KiB for each connection.
+# Unless `config.connections.max` is given, it is set to what fits: 1,024 with these defaults.
 resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 512Mi}

@@ -2,7 +2,7 @@
 //!
 //! One loop sends all that is queued, so concurrent calls share round trips and outlive their callers.
 
-mod held;
+mod deferred;
 mod queue;
 
 pub use queue::Target;
@@ -17,7 +17,7 @@ use crate::policy::Policy;
 use crate::redis::{Failure, Link, Redis, ShardSet};
 use crate::status::RedisStatus;
 use crate::telemetry::Throttle;
-use held::Held;
+use deferred::Deferred;
 use parking_lot::Mutex;
 use queue::{Batch, Queue};
 use std::convert::Infallible;
@@ -31,7 +31,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 pub struct Invalidator {
     rules: Arc<SharedRules>,
     queue: Queue,
-    held: Mutex<Held>,
+    deferred: Mutex<Deferred>,
     fleet: Option<Fleet>,
 }
 
@@ -53,7 +53,7 @@ impl Invalidator {
             l2,
             coherence: Coherence::new(redis, fence, rules.clone(), replica_id),
         });
-        Self { rules, queue: Queue::new(), held: Mutex::default(), fleet }
+        Self { rules, queue: Queue::new(), deferred: Mutex::default(), fleet }
     }
 
     /// Takes all policies, each with the `replica_lag` of its origin. Call it before `run`, and before a changed
@@ -113,7 +113,7 @@ impl Invalidator {
     pub fn status(&self) -> Option<RedisStatus> {
         let fleet = self.fleet.as_ref()?;
         let mut status = RedisStatus { breaker_open: fleet.l2.is_breaker_open(), ..fleet.coherence.status() };
-        status.remembered_invalidations += self.held.lock().count() as u64;
+        status.remembered_invalidations += self.deferred.lock().count() as u64;
         Some(status)
     }
 
@@ -142,14 +142,14 @@ impl Invalidator {
             let rules = self.rules.current();
             let (mut batch, mut next_due) = self.queue.take_due(&rules);
             let down = fleet.l2.shards_down();
-            self.hold_back(&fleet.l2, down, &mut batch, &mut remembered, |failed| {
+            self.defer(&fleet.l2, down, &mut batch, &mut remembered, |failed| {
                 rules.expand(failed).records().for_each(&apply);
             });
             let asked = batch.changes();
-            let mut owed = self.held.lock().sendable(down);
+            let mut owed = self.deferred.lock().sendable(down);
             owed.merge(&remembered);
             owed.merge(&asked);
-            if self.held.lock().count() > 0 {
+            if self.deferred.lock().count() > 0 {
                 next_due = next_due.min(Moment::now() + RETRY_AFTER);
             }
             if batch.is_empty() && owed.is_empty() {
@@ -166,7 +166,7 @@ impl Invalidator {
                 Ok(Some(receipt)) => {
                     // This replica hears of it from the log, as the others do.
                     remembered = Changes::default();
-                    self.held.lock().forget_sent(down, &fleet.l2);
+                    self.deferred.lock().forget_sent(down, &fleet.l2);
                     Ok(Some(receipt))
                 }
                 Err(failure) => {
@@ -192,9 +192,9 @@ impl Invalidator {
         }
     }
 
-    /// Fails the requests that need a shard which is down, and holds the keys of such shards. The requests' other
+    /// Fails the requests that need a shard which is down, and defers the keys of such shards. The requests' other
     /// keys are sent all the same.
-    fn hold_back(&self, l2: &L2, down: ShardSet, batch: &mut Batch, remembered: &mut Changes, void: impl Fn(&Changes)) {
+    fn defer(&self, l2: &L2, down: ShardSet, batch: &mut Batch, remembered: &mut Changes, void: impl Fn(&Changes)) {
         if down == ShardSet::default() {
             return;
         }
@@ -202,7 +202,7 @@ impl Invalidator {
         let changes = failed.changes();
         remembered.merge(&changes);
         // The bypass first, so that no load brings the old row back from L2.
-        self.held.lock().take_from(remembered, down, l2);
+        self.deferred.lock().take_from(remembered, down, l2);
         void(&changes);
         failed.answer(&Err(Error::InvalidationUnconfirmed));
     }

@@ -45,12 +45,15 @@ POLICY = "origin: shop\nquery: SELECT id FROM product WHERE id = :key\n"
         (f"{REDIS},config.redis.tls.cacert=ca.crt", "config.redis.tls.cacert is not a field"),
         ("config.redis.sentinel.master=main", "config.redis.sentinel.urls is required"),
         ("config.l2.capacity=1MiB", "config.l2 is not a field"),
-        ("config.l1.capacity=2GiB", "resources.limits.memory must be at least 3136Mi"),
-        ("config.l1.capacity=2147483648", "at least 3136Mi"),
-        ("config.l1.capacity=0.4 gb", "at least 637Mi"),
+        ("config.l1.capacity=2GiB", "resources.limits.memory must be at least 3152Mi"),
+        ("config.connections.max=1025", "at least 513Mi"),
+        ("config.connections.max=10_000", "at least 1073Mi"),
+        ("config.connections.max=${MOST}", "config.connections.max must fit the memory limit"),
+        ("config.l1.capacity=2147483648", "at least 3152Mi"),
+        ("config.l1.capacity=0.4 gb", "at least 653Mi"),
         ("config.l1.capacity=lots", "config.l1.capacity must be a size"),
-        ("resources.limits.memory=256Mi", "at least 448Mi"),
-        ("resources.limits.memory=512m", "at least 448Mi"),
+        ("resources.limits.memory=256Mi", "at least 464Mi"),
+        ("resources.limits.memory=512m", "at least 464Mi"),
         ("config.shutdown.drain=26s", "terminationGracePeriodSeconds must be at least 31"),
         (f"{REDIS},config.shutdown.drain=1m 500ms", "at least 71"),
         (f"{REDIS},config.shutdown.delay=20s", "at least 35"),
@@ -112,7 +115,7 @@ def test_refuses_a_file_that_holds_no_policy(tmp_path: Path, text: str, cause: s
 @pytest.mark.parametrize(
     "settings",
     [
-        "config.l1.capacity=2GiB,resources.limits.memory=3136Mi",
+        "config.l1.capacity=2GiB,resources.limits.memory=3152Mi",
         "config.l1.capacity=2GiB,resources.limits.memory=4G",
         "config.l1.capacity=2GiB,resources.limits=null",
         "config.shutdown.drain=25s",
@@ -121,6 +124,23 @@ def test_refuses_a_file_that_holds_no_policy(tmp_path: Path, text: str, cause: s
 )
 def test_takes_what_just_fits(settings: str) -> None:
     assert deployment(render("--set", settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "connections"),
+    [
+        ("replicaCount=1", {"max": 1024}),
+        ("resources.limits.memory=1Gi,config.connections.max_age=1m", {"max": 9216, "max_age": "1m"}),
+        ("resources.limits.memory=4Gi", {"max": 10000}),
+        ("config.connections.max=1024", {"max": 1024}),
+        ("resources.limits.memory=449Mi,config.connections.max=16", {"max": 16}),
+        ("resources.limits=null", None),
+    ],
+)
+def test_connections_fit_the_memory_limit(settings: str, connections: object) -> None:
+    maps = (found.get("data") or {} for (kind, _), found in render("--set", settings).items() if kind == "ConfigMap")
+    (config,) = (yaml.safe_load(files["cachegate.yaml"]) for files in maps if "cachegate.yaml" in files)
+    assert config.get("connections") == connections
 
 
 def test_takes_the_spellings_that_the_gateway_takes(tmp_path: Path) -> None:

@@ -145,7 +145,7 @@ async fn only_the_sender_bypasses_a_shard_until_its_delete_is_made() {
 
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
-async fn too_many_held_keys_void_their_namespace_only_once_the_shard_is_back() {
+async fn too_many_deferred_keys_void_their_namespace_only_once_the_shard_is_back() {
     let (shards, [sender, other]) = Shards::start("no", "").await;
     let (changed, node) = (shards.kept[0], &shards.nodes[shards.victim]);
     read(&other, changed).await;
@@ -173,7 +173,10 @@ async fn under_full_coverage_a_failed_shard_is_a_failed_redis() {
     assert_eq!(gateway.invalidate("product", [id]).await.unwrap_err().code(), Code::Unavailable);
     assert_eq!(read(&gateway, id).await, fresh("new", Tier::Origin));
 
-    shards.nodes[shards.victim].restart().await;
+    // As the runbook advises.
+    for (_, node) in shards.nodes.iter().enumerate().filter(|(index, _)| *index != shards.victim) {
+        node.run("CONFIG SET cluster-require-full-coverage no").await;
+    }
     lease_becomes(&gateway, true).await;
     let untouched = shards.kept[1];
     assert_eq!(read(&gateway, untouched).await, fresh(&format!("product {untouched}"), Tier::L1));

@@ -44,26 +44,29 @@
 {{- /* No origin is required, since the chart adds one where there is none. */ -}}
 {{- include "cachegate.checkValue" (list "config" .Values.config (omit $schema "required")) -}}
 {{- $config := include "cachegate.config" . | fromYaml -}}
-{{- $capacity := ($config.l1).capacity | default $schema.properties.l1.properties.capacity.default -}}
 {{- $shutdown := dict "delay" "5s" "drain" $schema.properties.shutdown.properties.drain.default -}}
 {{- range $name, $value := $config.shutdown -}}
   {{- if not (kindIs "invalid" $value) -}}
     {{- $_ := set $shutdown $name $value -}}
   {{- end -}}
 {{- end -}}
-{{- $needed := dict "l1.capacity" $capacity "shutdown.delay" $shutdown.delay "shutdown.drain" $shutdown.drain "redis.prefix" (include "cachegate.prefix" .) -}}
+{{- $needed := dict "l1.capacity" ($config.l1).capacity "shutdown.delay" $shutdown.delay "shutdown.drain" $shutdown.drain "redis.prefix" (include "cachegate.prefix" .) -}}
 {{- range $path, $value := $needed -}}
   {{- if contains "${" (toString $value) -}}
     {{- fail (printf "config.%s shapes the pod, so the chart must read it: write its value in place of ${NAME}" $path) -}}
   {{- end -}}
 {{- end -}}
 
-{{- with ((.Values.resources).limits).memory -}}
-  {{- $limit := divf (include "cachegate.quantity" (list "resources.limits.memory" .)) 1048576 -}}
-  {{- $l1 := divf (include "cachegate.bytes" (list "config.l1.capacity" $capacity)) 1048576 -}}
-  {{- $least := mulf $l1 1.5 | addf 64 -}}
-  {{- if lt $limit $least -}}
-    {{- fail (printf "resources.limits.memory must be at least %.0fMi, which is 1.5 x config.l1.capacity + 64 MiB" (ceil $least)) -}}
+{{- with include "cachegate.connectionsThatFit" . -}}
+  {{- $given := ($.Values.config.connections).max -}}
+  {{- if contains "${" (toString $given) -}}
+    {{- fail "config.connections.max must fit the memory limit, so the chart must read it: write its value in place of ${NAME}" -}}
+  {{- end -}}
+  {{- /* Where it is left out, a limit with room for only a few connections is more likely a mistake than a wish. */ -}}
+  {{- $connections := $given | default 256 | toString | replace "_" "" | trim | float64 -}}
+  {{- if lt (float64 .) $connections -}}
+    {{- $least := divf $connections 16 | addf (include "cachegate.baseMemory" $) | ceil -}}
+    {{- fail (printf "resources.limits.memory must be at least %.0fMi, which is 1.5 x config.l1.capacity + 64 MiB + 64 KiB for each of %.0f connections (config.connections.max)" $least $connections) -}}
   {{- end -}}
 {{- end -}}
 

@@ -121,5 +121,28 @@ securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
   {{- $auth := $config.auth | default dict -}}
   {{- $_ = set $config "auth" (set $auth "clients" (append ($auth.clients | default list) $client)) -}}
 {{- end -}}
+{{- with include "cachegate.connectionsThatFit" . -}}
+  {{- if kindIs "invalid" ($config.connections).max -}}
+    {{- $default := ($.Files.Get "files/config.schema.json" | fromJson).properties.connections.properties.max.default -}}
+    {{- $_ = set $config "connections" (set ($config.connections | default dict) "max" (min . $default)) -}}
+  {{- end -}}
+{{- end -}}
 {{- toYaml $config -}}
+{{- end }}
+
+{{/* In MiB, what the gateway may take before its connections are counted. */}}
+{{- define "cachegate.baseMemory" -}}
+{{- $default := (.Files.Get "files/config.schema.json" | fromJson).properties.l1.properties.capacity.default -}}
+{{- $capacity := include "cachegate.bytes" (list "config.l1.capacity" ((.Values.config.l1).capacity | default $default)) -}}
+{{- divf $capacity 1048576 | mulf 1.5 | addf 64 -}}
+{{- end }}
+
+{{/* How many connections of 64 KiB the memory limit has room for. Empty without a limit, or if `l1.capacity` is
+a ${NAME}, which the checks refuse. */}}
+{{- define "cachegate.connectionsThatFit" -}}
+{{- $isKnown := not (contains "${" (toString (.Values.config.l1).capacity)) -}}
+{{- with and $isKnown ((.Values.resources).limits).memory -}}
+  {{- $limit := divf (include "cachegate.quantity" (list "resources.limits.memory" .)) 1048576 -}}
+  {{- subf $limit (include "cachegate.baseMemory" $) | mulf 16 | floor | int64 -}}
+{{- end -}}
 {{- end }}

@@ -75,7 +75,7 @@ fn fields(defaults: &Policy) -> Vec<Field> {
             "unverified_for",
             LIFETIME,
             time(defaults.unverified_for),
-            "How long a replica cut off from Redis serves an L1 entry, marked UNVERIFIED. With `0s` it never does.",
+            "How long a replica cut off from Redis serves an L1 entry, marked UNVERIFIED; longer if the origin has no room. With `0s` it never does.",
         ),
         default("max_value_size", size("1B", "64MiB"), max_value_size, "A key whose JSON is larger is refused."),
         optional("max_concurrent_loads", int(1, 10_000), "This namespace's share of the origin's connections."),

@@ -8,9 +8,9 @@ use crate::redis::{Shard, ShardSet};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
-pub struct Held(BTreeMap<Shard, Changes>);
+pub struct Deferred(BTreeMap<Shard, Changes>);
 
-impl Held {
+impl Deferred {
     /// Takes the keys of the shards that are `down` out of `changes`.
     pub fn take_from(&mut self, changes: &mut Changes, down: ShardSet, l2: &L2) {
         let taken = changes.take_keys(|key| down.contains(l2.shard_of(key)));
@@ -20,17 +20,17 @@ impl Held {
         for (namespace, key) in taken.keys() {
             self.0.entry(l2.shard_of(key)).or_default().add_keys(namespace, [key.clone()]);
         }
-        while self.0.values().map(|held| held.keys().count()).sum::<usize>() > REMEMBERED_KEYS {
-            let largest = self.0.values_mut().max_by_key(|held| held.keys().count()).expect("there are keys");
+        while self.0.values().map(|deferred| deferred.keys().count()).sum::<usize>() > REMEMBERED_KEYS {
+            let largest = self.0.values_mut().max_by_key(|deferred| deferred.keys().count()).expect("there are keys");
             largest.shrink_to(largest.keys().count() - 1);
         }
         l2.bypass(self.shards());
     }
 
-    /// What can be sent now. It stays held until `forget_sent`.
+    /// What can be sent now. It stays deferred until `forget_sent`.
     pub fn sendable(&self, down: ShardSet) -> Changes {
         let mut changes = Changes::default();
-        self.0.iter().filter(|(shard, _)| !down.contains(**shard)).for_each(|(_, held)| changes.merge(held));
+        self.0.iter().filter(|(shard, _)| !down.contains(**shard)).for_each(|(_, deferred)| changes.merge(deferred));
         changes
     }
 
