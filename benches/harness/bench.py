@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -95,12 +96,18 @@ class Bench:
         return [self.load_program, f"addresses={addresses}", *arguments]
 
     def load(
-        self, servers: Sequence[Server], load: Load, tier: str | None = None, *, may_refuse: bool = False
+        self,
+        servers: Sequence[Server],
+        load: Load,
+        tier: str | None = None,
+        *,
+        may_refuse: bool = False,
+        stdin: int | None = None,
     ) -> Result:
         """Every answer must be right, and with `tier`, 99% must come from there."""
         command = self.load_command(servers, load)
         before = sum(server.process.cpu_seconds() for server in servers)
-        report = json.loads(run("taskset", "-c", LOAD_CORE, *command))
+        report = json.loads(run("taskset", "-c", LOAD_CORE, *command, stdin=stdin))
         cpu = sum(server.process.cpu_seconds() for server in servers) - before
         incomplete = report["refused"] or not report["answered"] + report["invalidated"]
         if report["wrong"] or (incomplete and not may_refuse):
@@ -113,6 +120,18 @@ class Bench:
         if tier and result.share(tier) < 0.99:
             raise BenchError(f"answers did not come from {tier}: {report}")
         return result
+
+    @contextmanager
+    def paced_load(self, servers: Sequence[Server], load: Load) -> Iterator[Future[Result]]:
+        """Keeps up a load with a `rate` until the block ends. Its calls may fail."""
+        output, stop = os.pipe()
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(self.load, servers, replace(load, seconds=600), may_refuse=True, stdin=output)
+            running.add_done_callback(lambda _: os.close(output))
+            try:
+                yield running
+            finally:
+                os.close(stop)
 
     def background_load(self, servers: Sequence[Server], load: Load) -> AbstractContextManager[Process]:
         return background(LOAD_CORE, *self.load_command(servers, load))

@@ -3,20 +3,27 @@
 import getpass
 import hashlib
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .process import LOAD_CORE, BenchError, Process, background, free_port, run, wait_until
 
 ROWS = 200_000
 COLUMNS = "id BIGINT PRIMARY KEY, name VARCHAR(40), price DECIMAL(10,2), body VARCHAR(200)"
 SELECT = "SELECT id, name, price, body FROM"
+
+
+class Query(NamedTuple):
+    at: float  # as `time.time` counts
+    connection: int
+    keys: set[int]
 
 
 class MariaDB:
@@ -39,6 +46,25 @@ class MariaDB:
 
     def counter(self, name: str) -> int:
         return int(self.sql(f"SHOW GLOBAL STATUS LIKE '{name}'").split()[1])
+
+    @contextmanager
+    def logging(self) -> Iterator[None]:
+        """Start the gateways inside it: MariaDB logs no parameters for a statement that was prepared before."""
+        self.sql("TRUNCATE mysql.general_log; SET GLOBAL log_output = 'TABLE', GLOBAL general_log = 1")
+        try:
+            yield
+        finally:
+            self.sql("SET GLOBAL general_log = 0")
+
+    def logged(self, since: float = 0) -> list[Query]:
+        """The prepared statements that ran under the last `logging`, in order."""
+        columns = "UNIX_TIMESTAMP(event_time), thread_id, SUBSTRING_INDEX(argument, 'WHERE', -1)"
+        wanted = f"command_type = 'Execute' AND event_time >= FROM_UNIXTIME({since})"
+        lines = self.sql(f"SELECT {columns} FROM mysql.general_log WHERE {wanted} ORDER BY 1").splitlines()
+        if any("?" in line for line in lines):
+            raise BenchError("the database logged a query without its keys")
+        rows = (line.split("\t") for line in lines)
+        return [Query(float(at), int(thread), set(map(int, re.findall(r"\d+", terms)))) for at, thread, terms in rows]
 
     def table(self, name: str, columns: str, rows: str) -> str:
         """Makes the table unless an earlier case has, and returns its name."""

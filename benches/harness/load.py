@@ -19,6 +19,7 @@ class Load:
     template: str = "{}"  # makes a key from an id
     token: str = ""
     invalidate_percent: int = 0  # of calls
+    rate: int = 0  # keys a second; 0 for as many as are answered
     absent: bool = False  # whether the right answer is "no such row"
     never_read: bool = False
 

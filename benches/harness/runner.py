@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from .bench import BENCHES, Bench
 from .process import LOAD_CORE, BenchError
@@ -21,10 +22,25 @@ def parser(about: str | None, cases: Iterable[str], seconds: int) -> argparse.Ar
     return parser
 
 
+class Table(NamedTuple):
+    cases: Iterable[str]
+    header: list[str]
+    row: Callable[[Bench, str], list[str]]
+
+    def show(self, name: str, cells: list[str]) -> None:
+        padded = (cell.ljust(len(title)) for cell, title in zip(cells, self.header, strict=True))
+        print(f"| {name:{max(map(len, self.cases))}} | {' | '.join(padded)} |", flush=True)
+
+
 def run_cases(
     arguments: argparse.Namespace, cases: Iterable[str], header: list[str], row: Callable[[Bench, str], list[str]]
 ) -> int:
-    """Prints a Markdown table with a row for each case, and returns the exit code."""
+    return run_tables(arguments, [Table(cases, header, row)])
+
+
+def run_tables(arguments: argparse.Namespace, tables: list[Table]) -> int:
+    """Prints Markdown tables with a row for each case, and returns the exit code."""
+    cases = [name for table in tables for name in table.cases]
     if unknown := set(arguments.cases) - set(cases):
         sys.exit(f"unknown case {', '.join(sorted(unknown))}; there are {', '.join(cases)}")
     if not arguments.binary.is_file():
@@ -34,19 +50,20 @@ def run_cases(
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are stopped
 
-    def show(name: str, cells: list[str]) -> None:
-        padded = (cell.ljust(len(title)) for cell, title in zip(cells, header, strict=True))
-        print(f"| {name:{max(map(len, cases))}} | {' | '.join(padded)} |", flush=True)
-
-    show("Case", header)
-    show("---", ["---"] * len(header))
-    failed = False
+    failed, separator = False, ""
     with ExitStack() as stack:
         bench = Bench(stack, arguments.binary.resolve(), arguments.seconds)
-        for name in arguments.cases or cases:
-            try:
-                show(name, row(bench, name))
-            except BenchError as error:
-                print(f"{name}: {error}", file=sys.stderr, flush=True)
-                failed = True
+        for table in tables:
+            names = [name for name in arguments.cases or cases if name in table.cases]
+            if names:
+                print(end=separator)
+                separator = "\n"
+                table.show("Case", table.header)
+                table.show("---", ["---"] * len(table.header))
+            for name in names:
+                try:
+                    table.show(name, table.row(bench, name))
+                except BenchError as error:
+                    print(f"{name}: {error}", file=sys.stderr, flush=True)
+                    failed = True
     return int(failed)

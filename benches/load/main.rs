@@ -2,6 +2,7 @@
 //!
 //! It checks that every answer is the row that was asked for. Its arguments are `NAME=VALUE` for `addresses` and
 //! for each field of `Load` in `harness/load.py`. It needs only `rustc`, so it calls poll(2) itself.
+//! With a `rate` it starts calls as they fall due, and also ends when its input is closed.
 
 mod connection;
 mod totals;
@@ -31,16 +32,31 @@ fn main() {
     let (mut totals, mut buffer) = (Totals::default(), vec![0; 1 << 18]);
 
     let (started, limit) = (Instant::now(), Duration::from_secs(options.number("seconds")));
-    connections.iter_mut().for_each(|each| each.send(&mut workload, streams));
-    if options.number("never_read") == 1 {
-        std::thread::sleep(limit);
-    }
-    while started.elapsed() < limit && connections.iter().any(Connection::is_busy) {
+    let mut receive = |connections: &mut [Connection], workload: &mut Workload, streams, timeout_ms| {
         // SAFETY: the pointer and length describe `sockets`, whose layout is that of `struct pollfd`.
-        unsafe { poll(sockets.as_mut_ptr(), sockets.len() as _, 100) };
+        unsafe { poll(sockets.as_mut_ptr(), sockets.len() as _, timeout_ms) };
         for (connection, _) in connections.iter_mut().zip(&sockets).filter(|(_, socket)| socket.2 != 0) {
             connection.receive(&mut buffer, &mut totals, absent);
-            connection.send(&mut workload, streams);
+            connection.send(workload, streams);
+        }
+    };
+    if options.number("rate") > 0 {
+        let input = std::thread::spawn(|| std::io::stdin().lines().count());
+        let mut turns = (0..connections.len()).cycle();
+        while started.elapsed() < limit && !input.is_finished() {
+            // The connections take turns, or the one that answered last would get every call.
+            if workload.is_due() {
+                connections[turns.next().expect("a connection")].send(&mut workload, streams);
+            }
+            receive(&mut connections, &mut workload, 0, 1);
+        }
+    } else {
+        connections.iter_mut().for_each(|each| each.send(&mut workload, streams));
+        if options.number("never_read") == 1 {
+            std::thread::sleep(limit);
+        }
+        while started.elapsed() < limit && connections.iter().any(Connection::is_busy) {
+            receive(&mut connections, &mut workload, streams, 100);
         }
     }
     println!("{}", totals.into_json(started.elapsed().as_secs_f64()));

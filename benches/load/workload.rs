@@ -56,6 +56,9 @@ pub struct Workload {
     keys: u64,
     order: Order,
     invalidate_percent: u64,
+    /// Keys a second, or 0 for no limit.
+    rate: u64,
+    began: Instant,
     issued: u64,
     random: u64,
 }
@@ -81,6 +84,8 @@ impl Workload {
             keys: options.number("keys"),
             order,
             invalidate_percent: options.number("invalidate_percent"),
+            rate: options.number("rate"),
+            began: Instant::now(),
             issued: 0,
             random: 0x9e37_79b9_7f4a_7c15,
         }
@@ -94,8 +99,15 @@ impl Workload {
         }
     }
 
-    /// The call and its request, unless the keys have run out. A connection's first call has the usual method.
+    pub fn is_due(&self) -> bool {
+        self.rate == 0 || (self.issued as f64) < self.began.elapsed().as_secs_f64() * self.rate as f64
+    }
+
+    /// The call and its request, if one is due and keys are left. A connection's first call has the usual method.
     pub fn next_call(&mut self, first: bool) -> Option<(Call, Vec<u8>)> {
+        if !self.is_due() {
+            return None;
+        }
         let writes = !first && self.invalidate_percent > 0 && self.next_random() % 100 < self.invalidate_percent;
         let method = if writes { Method::Invalidate } else { self.usual_method() };
         let ids: Vec<_> = (0..self.batch).map_while(|_| self.next_id()).collect();
