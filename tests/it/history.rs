@@ -1,94 +1,30 @@
 //! The history checker: three gateway processes under writers and readers, through each fault, with a verdict
 //! on every answer. `docs/consistency.md` tells how to run it for longer.
 
-mod ledger;
-mod traffic;
-
-use crate::support::database::Database;
-use crate::support::gateway::{Gateway, Setup, shop_config};
-use crate::support::process::eventually;
-use crate::support::proxy::Proxy;
-use crate::support::redis::{Cluster, Redis, Sentinels, url_of};
-use crate::support::shop::lease_becomes;
-use cachegate::config::Driver;
-use traffic::Traffic;
-
-/// Batched, behind a Bloom filter that is always being rebuilt.
-const QUICK: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :key\nkey: {type: int}\n\
-                     bloom: {keys_query: SELECT id FROM item, rebuild_every: 1s}";
-/// Loads that dawdle after they have read, and entries that are often stale.
-const SLOW: &str = "origin: shop\nquery: SELECT version, SLEEP(0.005) AS slept FROM item WHERE id = :key\n\
-                    key: {type: int}\nrebuild: logical_expire\nttl: 1s\n\
-                    invalidate_with: [{namespace: quick, scope: key}]";
-/// Never in L1, so that every answer puts L2 to the test.
-const SHARED: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :key\nkey: {type: int}\n\
-                      l1: {enabled: false}\ninvalidate_with: [{namespace: quick, scope: key}]";
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
-}
-
-struct Fleet {
-    replicas: Vec<Gateway>,
-    traffic: Traffic,
-}
-
-impl Fleet {
-    /// Each replica reaches Redis by its own line of config, under the default timeout.
-    async fn start(topologies: [String; 3]) -> Self {
-        let database = Database::start(Driver::MySql).await;
-        ledger::create_table(&database).await;
-        let mut replicas = Vec::new();
-        for topology in topologies {
-            let config = format!("{}redis:\n  {topology}\n", shop_config(&database.url()));
-            let mut setup = Setup::new(&config);
-            for (namespace, policy) in [("quick", QUICK), ("slow", SLOW), ("shared", SHARED)] {
-                setup = setup.policy(namespace, &format!("{policy}\nunverified_for: {:?}", ledger::UNVERIFIED_FOR));
-            }
-            replicas.push(setup.start().await);
-        }
-        let traffic = Traffic::start(database, &replicas, setting("CACHEGATE_HISTORY_SEED", 1));
-        Self { replicas, traffic }
-    }
-
-    async fn on(topology: String) -> Self {
-        Self::start([topology.clone(), topology.clone(), topology]).await
-    }
-
-    /// Repeats the fault, with a recovery after each, until enough reads of written keys have been judged.
-    async fn check(mut self, mut fault: impl AsyncFnMut(&mut Self)) {
-        let wanted = setting("CACHEGATE_HISTORY_READS", 1);
-        self.recovered().await;
-        loop {
-            fault(&mut self).await;
-            self.recovered().await;
-            if self.traffic.reads() >= wanted {
-                return self.traffic.finish().await;
-            }
-        }
-    }
-
-    async fn recovered(&self) {
-        for replica in &self.replicas {
-            eventually("the replica answers", async || replica.get("quick", 0).await.is_ok()).await;
-            lease_becomes(replica, true).await;
-        }
-        self.traffic.progress().await;
-    }
-}
-
-async fn standalone() -> (Redis, Fleet) {
-    let redis = Redis::start().await;
-    let fleet = Fleet::on(url_of(redis.port())).await;
-    (redis, fleet)
-}
-
 macro_rules! scenarios {
     ($(async fn $name:ident() $body:block)+) => {
         $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         #[ignore = "needs Redis and MariaDB"]
         async fn $name() $body)+
     };
+}
+
+mod fleet;
+mod ledger;
+mod traffic;
+mod warm;
+mod witnesses;
+
+use crate::support::process::eventually;
+use crate::support::proxy::Proxy;
+use crate::support::redis::{Cluster, Redis, Sentinels, url_of};
+use crate::support::shop::lease_becomes;
+use fleet::Fleet;
+
+async fn standalone() -> (Redis, Fleet) {
+    let redis = Redis::start().await;
+    let fleet = Fleet::on(url_of(redis.port())).await;
+    (redis, fleet)
 }
 
 scenarios! {

@@ -35,7 +35,7 @@ struct Counts {
 }
 
 struct Shared {
-    database: Database,
+    database: Arc<Database>,
     clients: Vec<Client>,
     ledger: Ledger,
     counts: Counts,
@@ -48,7 +48,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn start(database: Database, replicas: &[Gateway], seed: u64) -> Self {
+    pub fn start(database: Arc<Database>, replicas: &[Gateway], seed: u64) -> Self {
         let clients = replicas.iter().map(Gateway::cache).collect();
         let (counts, violations) = Default::default();
         let shared = Arc::new(Shared { database, clients, ledger: Ledger::new(), counts, violations });

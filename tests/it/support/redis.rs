@@ -136,6 +136,25 @@ impl Redis {
         eventually("the replica is in step", async || self.info("master_link_status").await == "up").await;
     }
 
+    /// This replica hears nothing more from its primary until `resume_replication`, since its login fails.
+    pub async fn hold_replication(&self) {
+        self.run("CONFIG SET masteruser nobody masterauth wrong").await;
+        self.run("CLIENT KILL TYPE master").await;
+    }
+
+    pub async fn resume_replication(&self) {
+        let no_login = ["SET", "masteruser", "", "masterauth", ""];
+        self.send::<()>(redis::cmd("CONFIG").arg(&no_login)).await.unwrap();
+    }
+
+    /// Waits until `replica` has all that this primary has now.
+    async fn copied_to(&self, replica: &Redis) {
+        replica.replicating().await;
+        let offset = async |node: &Redis| node.info("master_repl_offset").await.parse::<u64>().unwrap();
+        let written = offset(self).await;
+        eventually("the replica has caught up", async || offset(replica).await >= written).await;
+    }
+
     async fn is_primary(&self) -> bool {
         self.try_call::<String>("INFO replication").await.is_ok_and(|info| info.contains("role:master"))
     }

@@ -45,8 +45,35 @@ impl Cluster {
         self.settled().await;
         let old = self.owner(key).await;
         self.nodes[old].process.kill();
-        let new = &self.nodes[(old + SHARDS) % (2 * SHARDS)];
+        let new = &self.nodes[partner(old)];
         eventually("the replica is promoted", async || new.is_primary().await).await;
+        self.nodes[old].restart().await;
+        self.settled().await;
+    }
+
+    /// `CLUSTER FAILOVER` of the shard that holds `key`, which loses no write.
+    pub async fn fail_over_by_hand(&self, key: &str) {
+        self.settled().await;
+        let new = &self.nodes[partner(self.owner(key).await)];
+        new.run("CLUSTER FAILOVER").await;
+        eventually("the replica is promoted", async || new.is_primary().await).await;
+        self.settled().await;
+    }
+
+    /// What the shard that holds `key` takes from now on is lost in `take_over`.
+    pub async fn hold_replication(&self, key: &str) {
+        self.settled().await;
+        let primary = self.owner(key).await;
+        self.nodes[primary].copied_to(&self.nodes[partner(primary)]).await;
+        self.nodes[partner(primary)].hold_replication().await;
+    }
+
+    /// As `fail_over`, but the replica does not wait for the others to miss its primary.
+    pub async fn take_over(&mut self, key: &str) {
+        let old = self.owner(key).await;
+        self.nodes[old].process.kill();
+        self.nodes[partner(old)].run("CLUSTER FAILOVER TAKEOVER").await;
+        self.nodes[partner(old)].resume_replication().await;
         self.nodes[old].restart().await;
         self.settled().await;
     }
@@ -91,6 +118,11 @@ impl Cluster {
             }
         }
     }
+}
+
+/// The other node of the same shard.
+fn partner(node: usize) -> usize {
+    (node + SHARDS) % (2 * SHARDS)
 }
 
 async fn id(node: &Redis) -> String {

@@ -44,11 +44,38 @@ impl Sentinels {
         eventually("the replica is promoted", async || self.primary().await != old).await;
     }
 
+    /// Waits until every Sentinel names the same primary.
+    pub async fn agreed(&self) {
+        let port = self.nodes[self.primary().await].port;
+        for sentinel in &self.sentinels {
+            let named = async || sentinel.call::<(String, u16)>("SENTINEL get-master-addr-by-name main").await.1;
+            eventually("the Sentinels agree", async || named().await == port).await;
+        }
+    }
+
     pub async fn fail_over_by_kill(&mut self) {
         let old = self.settled().await;
         self.nodes[old].process.kill();
         eventually("the replica is promoted", async || self.primary().await != old).await;
         self.nodes[old].restart().await;
+    }
+
+    /// What the primary takes from now on is lost in `fail_over_at_once`.
+    pub async fn hold_replication(&self) {
+        let primary = self.primary().await;
+        self.nodes[primary].copied_to(&self.nodes[1 - primary]).await;
+        self.nodes[1 - primary].hold_replication().await;
+    }
+
+    /// Takes a Sentinel's steps without its pauses, so that another failover can follow at once.
+    pub async fn fail_over_at_once(&self) {
+        let old = self.primary().await;
+        let master: HashMap<String, String> = self.sentinels[0].call("SENTINEL master main").await;
+        let new = &self.nodes[1 - old];
+        new.run("REPLICAOF NO ONE").await;
+        new.resume_replication().await;
+        self.announce(1 - old, master["config-epoch"].parse::<u64>().unwrap() + 1).await;
+        self.nodes[old].run(&format!("REPLICAOF 127.0.0.1 {}", new.port)).await;
     }
 
     /// Tells every Sentinel of a failover to this node, as the one that led it would. A real failover would go on to

@@ -1,0 +1,114 @@
+//! Three gateways under traffic, and the rounds of fault and recovery that they go through.
+
+use super::ledger;
+use super::traffic::Traffic;
+use super::witnesses::{self, Kept, Witnesses};
+use crate::support::database::Database;
+use crate::support::gateway::{Gateway, Setup, shop_config};
+use crate::support::process::eventually;
+use crate::support::shop::lease_becomes;
+use cachegate::config::Driver;
+use std::sync::Arc;
+
+/// Batched, behind a Bloom filter that is always being rebuilt.
+const QUICK: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :key\nkey: {type: int}\n\
+                     bloom: {keys_query: SELECT id FROM item, rebuild_every: 1s}";
+/// Loads that dawdle after they have read, and entries that are often stale.
+const SLOW: &str = "origin: shop\nquery: SELECT version, SLEEP(0.005) AS slept FROM item WHERE id = :key\n\
+                    key: {type: int}\nrebuild: logical_expire\nttl: 1s\n\
+                    invalidate_with: [{namespace: quick, scope: key}]";
+/// Never in L1, so that every answer puts L2 to the test.
+const SHARED: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :key\nkey: {type: int}\n\
+                      l1: {enabled: false}\ninvalidate_with: [{namespace: quick, scope: key}]";
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
+}
+
+pub struct Fleet {
+    pub replicas: Vec<Gateway>,
+    pub traffic: Traffic,
+    witnesses: Witnesses,
+}
+
+impl Fleet {
+    /// Each replica reaches Redis by its own line of config, under the default timeout.
+    pub async fn start(topologies: [String; 3]) -> Self {
+        let database = Arc::new(Database::start(Driver::MySql).await);
+        ledger::create_table(&database).await;
+        let witnesses = Witnesses::create(database.clone()).await;
+        let mut replicas = Vec::new();
+        for topology in topologies {
+            let config = format!("{}redis:\n  {topology}\n", shop_config(&database.url()));
+            let mut setup = Setup::new(&config);
+            for (namespace, policy) in
+                [("quick", QUICK), ("slow", SLOW), ("shared", SHARED)].into_iter().chain(witnesses::POLICIES)
+            {
+                setup = setup.policy(namespace, &format!("{policy}\nunverified_for: {:?}", ledger::UNVERIFIED_FOR));
+            }
+            replicas.push(setup.start().await);
+        }
+        let traffic = Traffic::start(database, &replicas, setting("CACHEGATE_HISTORY_SEED", 1));
+        Self { replicas, traffic, witnesses }
+    }
+
+    pub async fn on(topology: String) -> Self {
+        Self::start([topology.clone(), topology.clone(), topology]).await
+    }
+
+    /// Repeats the fault, with a recovery after each, until enough reads of written keys have been judged.
+    pub async fn check(mut self, mut fault: impl AsyncFnMut(&mut Self)) {
+        let wanted = setting("CACHEGATE_HISTORY_READS", 1);
+        self.recovered().await;
+        loop {
+            fault(&mut self).await;
+            self.recovered().await;
+            if self.traffic.reads() >= wanted {
+                return self.traffic.finish().await;
+            }
+        }
+    }
+
+    /// As `check`, for a fault that the cache should outlast. The fault must leave the last replica running.
+    ///
+    /// On a busy machine a lease can lapse, and a cold start is then right. So a few rounds may be cold.
+    pub async fn check_warm(mut self, expected: Kept, mut fault: impl AsyncFnMut(&mut Self)) {
+        const SPARE_ROUNDS: u32 = 3;
+        let wanted = setting("CACHEGATE_HISTORY_READS", 1);
+        let (mut warm_rounds, mut cold_rounds) = (0, 0);
+        self.recovered().await;
+        while warm_rounds == 0 || self.traffic.reads() < wanted {
+            self.witnesses.cache_new_rows(&self.replicas).await;
+            let before = self.warm_failovers().await;
+            fault(&mut self).await;
+            self.recovered().await;
+            let kept = self.witnesses.judge(&self.replicas).await;
+            let counted = self.warm_failovers().await - before;
+            if kept >= expected && counted > 0 {
+                warm_rounds += 1;
+            } else {
+                cold_rounds += 1;
+                assert!(cold_rounds <= warm_rounds + SPARE_ROUNDS, "kept {kept:?} in {counted} warm failovers");
+            }
+        }
+        println!("warm_rounds: {warm_rounds}, cold_rounds: {cold_rounds}");
+        self.traffic.finish().await;
+    }
+
+    /// Has the first replica acknowledge writes that nobody reads or repeats until the fault is over.
+    pub async fn write_witnesses(&mut self) {
+        self.witnesses.write(&self.replicas[0]).await;
+    }
+
+    async fn warm_failovers(&self) -> u64 {
+        self.replicas.last().unwrap().status().await.redis.unwrap().warm_failovers
+    }
+
+    pub async fn recovered(&self) {
+        for replica in &self.replicas {
+            eventually("the replica answers", async || replica.get("quick", 0).await.is_ok()).await;
+            lease_becomes(replica, true).await;
+        }
+        self.traffic.progress().await;
+    }
+}
