@@ -2,9 +2,13 @@
 
 use crate::clock::Moment;
 use crate::key::NamespaceId;
-use std::collections::HashMap;
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+/// For each namespace, the log entry of an epoch that last invalidated all of it.
+pub type Stamps = HashMap<NamespaceId, u64>;
 
 /// How far this replica has applied the log, which decides the L2 entries that it accepts.
 #[derive(Clone, Debug)]
@@ -13,9 +17,38 @@ pub struct Position {
     /// The `master_replid` of the Redis node that holds the log.
     pub node: Arc<str>,
     pub cursor: u64,
-    /// For each namespace, the log entry of this epoch that last invalidated all of it.
-    pub stamps: Arc<HashMap<NamespaceId, u64>>,
+    pub stamps: Arc<Stamps>,
     pub clock: RedisClock,
+    /// Newest first.
+    pub adopted: Arc<Vec<Ancestor>>,
+    /// When this replica last kept its cache across a new epoch.
+    pub failed_over_at: Moment,
+}
+
+/// An earlier epoch whose L2 entries still count. Replicas tell each other of it as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ancestor {
+    pub epoch: String,
+    pub node: String,
+    pub stamps: Stamps,
+    /// Namespaces that an epoch between it and the present one invalidated.
+    pub voided: HashSet<NamespaceId>,
+    /// The folds' hashes of keys whose deletes Redis may have lost when the epoch ended.
+    pub lost_keys: HashMap<NamespaceId, HashSet<u64>>,
+    /// The present node's clock is ahead of this epoch's by at least so much.
+    pub clock_shift_ms: i64,
+}
+
+impl Position {
+    /// The earlier epochs whose entry for this key counts.
+    pub fn ancestors_for(&self, namespace: NamespaceId, fold_hash: u64) -> impl Iterator<Item = &Ancestor> {
+        let is_voided_now = self.stamps.contains_key(&namespace);
+        // A delete that was lost may have been meant for an entry of any epoch before.
+        self.adopted.iter().take_while(move |ancestor| {
+            let is_lost = ancestor.lost_keys.get(&namespace).is_some_and(|keys| keys.contains(&fold_hash));
+            !is_voided_now && !ancestor.voided.contains(&namespace) && !is_lost
+        })
+    }
 }
 
 /// Redis's clock read `millis` at some point from `asked` to `answered`.
@@ -27,6 +60,16 @@ pub struct RedisClock {
 }
 
 impl RedisClock {
+    /// The least by which it is ahead of another node's clock, which was read earlier.
+    pub fn ahead_of(self, earlier: Self) -> i64 {
+        self.millis as i64 - earlier.latest_at(self.answered) as i64
+    }
+
+    /// The clock that this one is ahead of by `millis`.
+    pub fn set_back(self, millis: i64) -> Self {
+        Self { millis: self.millis.saturating_add_signed(-millis), ..self }
+    }
+
     /// The most that it can read at a later moment.
     pub fn latest_at(self, moment: Moment) -> u64 {
         self.millis + 1 + millis_rounded_up(moment.since(self.asked))

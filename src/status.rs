@@ -47,6 +47,7 @@ pub struct RedisStatus {
     pub remembered_invalidations: u64,
     pub errors: u64,
     pub resets: u64,
+    pub warm_failovers: u64,
     pub used_memory_bytes: u64,
     pub max_memory_bytes: u64,
     pub connected_clients: u64,

@@ -124,6 +124,8 @@ fn redis(out: &mut Output, redis: &RedisStatus) -> fmt::Result {
     out.gauge("replicas", "Replicas that hold a lease, as this one last saw.", redis.replicas.len() as u64)?;
     out.gauge("remembered_invalidations", "Invalidations that wait for Redis.", redis.remembered_invalidations)?;
     out.single("l1_resets", "Times that a gap in the log or a new epoch voided L1.", ConstCounter::new(redis.resets))?;
+    let warm_failovers = ConstCounter::new(redis.warm_failovers);
+    out.single("warm_failovers", "Times that this replica kept its cache across a new epoch.", warm_failovers)?;
     out.single("redis_errors", "Redis commands that failed or timed out.", ConstCounter::new(redis.errors))?;
     out.gauge("redis_breaker_open", "1 while Redis's breaker is open.", redis.breaker_open.into())?;
     out.gauge("redis_used_memory_bytes", "Redis's used_memory.", redis.used_memory_bytes)?;

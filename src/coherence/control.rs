@@ -5,13 +5,14 @@ use super::log::{Changes, ENTRIES_PER_COMMAND};
 use super::rules::Published;
 use crate::fence::LEASE;
 use crate::key::NamespaceId;
-use crate::position::Position;
+use crate::position::{Ancestor, Position, Stamps};
 use crate::redis::{Connection, Failure, Redis, Script};
 use crate::status::ReplicaStatus;
 use redis::{Cmd, FromRedisValue, Value};
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+static ADOPT: LazyLock<Script> = LazyLock::new(|| script(include_str!("adopt.lua")));
 static APPEND: LazyLock<Script> = LazyLock::new(|| script(include_str!("append.lua")));
 static DECLARATIONS: LazyLock<Script> = LazyLock::new(|| script(include_str!("declarations.lua")));
 static DECLARE: LazyLock<Script> = LazyLock::new(|| script(include_str!("declare.lua")));
@@ -38,6 +39,26 @@ impl Mark {
     }
 }
 
+/// What Redis held of an earlier epoch when the next one began.
+pub struct Parent {
+    pub epoch: String,
+    pub tail: u64,
+    pub rules_count: u64,
+    pub stamps: Stamps,
+}
+
+/// What a replica tells Redis when it asks for a renewal.
+pub struct Report<'a> {
+    /// It is sent what follows this.
+    pub position: Option<&'a Position>,
+    /// The cursor to tell the others.
+    pub cursor: u64,
+    /// Redis's time in the last reply that it applied to the log's end.
+    pub caught_up_at_ms: u64,
+    /// Of its declarations.
+    pub digest: &'a str,
+}
+
 pub struct SyncReply {
     pub epoch: Arc<str>,
     pub node: Arc<str>,
@@ -47,20 +68,32 @@ pub struct SyncReply {
     pub tail: u64,
     /// Every replica that holds a lease has applied the log up to here.
     pub settled: u64,
+    /// Whether Redis renewed the lease.
+    pub granted: bool,
+    /// Whether no replica of version 0.1.0 can append while that lease runs.
+    pub guarded: bool,
     pub rules_version: String,
+    pub rules_count: u64,
     /// Whether Redis has this replica's declarations.
     pub declared: bool,
     /// Whether the log still has what follows this replica's cursor. Then `entries` is filled in, otherwise `stamps`.
     pub continues: bool,
     pub entries: Vec<Vec<u8>>,
-    pub stamps: HashMap<NamespaceId, u64>,
+    pub stamps: Stamps,
+    /// Newest first. Only for a replica that comes from another epoch.
+    pub parents: Vec<Parent>,
+    /// Whether a replica has published what this epoch adopts.
+    pub has_adopted: bool,
+    /// That, unless this replica has it already.
+    pub adopted: Option<Vec<Ancestor>>,
     pub replicas: Vec<ReplicaStatus>,
 }
 
 impl SyncReply {
     fn from_fields(mut fields: HashMap<String, Value>) -> Result<Self, Failure> {
         let fields = &mut fields;
-        let stamp = |(id, stamp): (Vec<u8>, u64)| Some((NamespaceId(u64::from_le_bytes(id.try_into().ok()?)), stamp));
+        let parent =
+            |(epoch, tail, rules_count, stamps)| Parent { epoch, tail, rules_count, stamps: to_stamps(stamps) };
         let replica = |(id, lease_left_ms, behind)| ReplicaStatus { id, lease_left_ms, behind };
         Ok(Self {
             epoch: take::<String>(fields, "epoch")?.into(),
@@ -69,14 +102,25 @@ impl SyncReply {
             now_ms: take(fields, "now")?,
             tail: take(fields, "tail")?,
             settled: take(fields, "settled")?,
+            granted: take(fields, "granted")?,
+            guarded: take(fields, "guarded")?,
             rules_version: take(fields, "rules_version")?,
+            rules_count: take(fields, "rules_count")?,
             declared: take(fields, "declared")?,
             continues: take(fields, "continues")?,
             entries: take(fields, "entries")?,
-            stamps: take::<Vec<_>>(fields, "stamps")?.into_iter().filter_map(stamp).collect(),
+            stamps: to_stamps(take(fields, "stamps")?),
+            parents: take::<Vec<_>>(fields, "parents")?.into_iter().map(parent).collect(),
+            has_adopted: take(fields, "has_adopted")?,
+            adopted: serde_json::from_str(&take::<String>(fields, "adopted")?).ok(),
             replicas: take::<Vec<_>>(fields, "replicas")?.into_iter().map(replica).collect(),
         })
     }
+}
+
+fn to_stamps(pairs: Vec<(Vec<u8>, u64)>) -> Stamps {
+    let stamp = |(id, stamp): (Vec<u8>, u64)| Some((NamespaceId(u64::from_le_bytes(id.try_into().ok()?)), stamp));
+    pairs.into_iter().filter_map(stamp).collect()
 }
 
 fn take<T: FromRedisValue>(fields: &mut HashMap<String, Value>, name: &str) -> Result<T, Failure> {
@@ -94,19 +138,20 @@ impl Control {
         Self { redis, replica_id: replica_id.into() }
     }
 
-    /// Renews the lease in Redis, tells the others `reported` as this replica's cursor, and reads what follows `from`.
-    pub async fn sync(
-        &self,
-        connection: &Connection,
-        from: Option<&Position>,
-        reported: u64,
-        digest: &str,
-    ) -> Result<SyncReply, Failure> {
-        let (epoch, cursor) = from.map_or(("", 0), |from| (&*from.epoch, from.cursor));
+    /// Asks for a renewal of the lease, and reads what is new.
+    pub async fn sync(&self, connection: &Connection, report: Report<'_>) -> Result<SyncReply, Failure> {
+        let (epoch, cursor) = report.position.map_or(("", 0), |from| (&*from.epoch, from.cursor));
+        let knows_adopted = report.position.is_some_and(|from| !from.adopted.is_empty());
         let mut command = self.command(&SYNC);
-        command.arg(&self.replica_id).arg(self.redis.names().settled_channel());
-        command.arg(epoch).arg(cursor).arg(reported).arg(ENTRIES_PER_COMMAND).arg(digest);
+        command.arg(&self.replica_id).arg(self.redis.names().settled_channel()).arg(epoch).arg(cursor);
+        command.arg(report.cursor).arg(report.caught_up_at_ms);
+        command.arg(ENTRIES_PER_COMMAND).arg(report.digest).arg(knows_adopted);
         SyncReply::from_fields(connection.run(&SYNC, &command).await?)
+    }
+
+    pub async fn publish_adopted(&self, connection: &Connection, position: &Position) -> Result<(), Failure> {
+        let text = serde_json::to_string(&*position.adopted).expect("the keys are numbers");
+        connection.run(&ADOPT, self.command(&ADOPT).arg(&*position.epoch).arg(text)).await
     }
 
     /// Returns the last entry's place, or `None` if the declarations are no longer those of `rules_version`.

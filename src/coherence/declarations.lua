@@ -2,6 +2,8 @@
 local log = open_log()
 local texts = {}
 for digest in pairs(log.rules) do
-  texts[#texts + 1] = redis.call('HGET', control, 'r:' .. digest)
+  if digest ~= GUARD then
+    texts[#texts + 1] = redis.call('HGET', control, 'r:' .. digest)
+  end
 end
 return {rules_version(log), texts}

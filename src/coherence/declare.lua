@@ -11,8 +11,8 @@ if not log.rules[digest] then
   log.rules[digest] = {log.rules_count, now}
   redis.call('HSET', control, 'r:' .. digest, ARGV[5])
   store_rules(log)
-  -- While the log is empty, no invalidation can have fallen short.
-  if log.tail > 0 then
+  -- While the log is empty and has no parent, no invalidation can have fallen short.
+  if log.tail > 0 or redis.call('HGET', control, 'parents') then
     append_entries(log, 6)
   end
   redis.pcall('PUBLISH', ARGV[2], '')

@@ -1,16 +1,18 @@
 //! This replica as a member of the fleet: it publishes its declarations, reads the log, and renews its lease for as
 //! long as it keeps up.
 
-use super::control::{Control, Mark, SyncReply};
+use super::control::{Control, Mark, Report, SyncReply};
 use super::declarations::Declarations;
 use super::log::{Changes, Record};
-use super::reader::LogReader;
+use super::reader::{LogReader, Outcome};
 use super::rules::{Rules, SharedRules};
+use super::settlement::{LONGEST_WAIT, Progress, Receipt, Settlement};
+use super::usage;
 use super::wake::{self, News};
 use crate::clock::Moment;
 use crate::fence::{Fence, LEASE};
 use crate::position::RedisClock;
-use crate::redis::{Connection, Failure, Link, Redis, info_field};
+use crate::redis::{Connection, Failure, Link, Redis};
 use crate::status::RedisStatus;
 use crate::telemetry::Throttle;
 use parking_lot::Mutex;
@@ -26,15 +28,6 @@ const RENEW_EVERY: Duration = LEASE.checked_div(5).unwrap();
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// While an Invalidate waits: no message tells of a lease that lapses.
 const POLL_EVERY: Duration = Duration::from_millis(20);
-const USAGE_EVERY: Duration = Duration::from_secs(5);
-
-/// Where an invalidation stands in the log.
-#[derive(Clone)]
-pub struct Receipt {
-    mark: Mark,
-    /// When the node was known to be the primary. Until then another node may have granted leases.
-    confirmed: Moment,
-}
 
 /// This replica's declarations, as Redis has taken them.
 struct Declared {
@@ -58,8 +51,10 @@ pub struct Coherence {
     /// Its own, so that a renewal never queues behind entries.
     link: Link,
     wake: Notify,
-    /// How far every replica with a lease has applied the log. Each Invalidate that waits holds a receiver.
-    settled: watch::Sender<Mark>,
+    /// It has a receiver while an Invalidate waits.
+    settled: watch::Sender<Progress>,
+    /// The epoch of the last append, or of the last try that was repeated.
+    sent_under: Mutex<Arc<str>>,
     remembered: AtomicUsize,
     joined: CancellationToken,
     status: Mutex<RedisStatus>,
@@ -74,7 +69,8 @@ impl Coherence {
             fence,
             rules,
             wake: Notify::new(),
-            settled: watch::Sender::default(),
+            settled: watch::Sender::new(Progress::none()),
+            sent_under: Mutex::default(),
             remembered: AtomicUsize::new(0),
             joined: CancellationToken::new(),
             status: Mutex::default(),
@@ -92,7 +88,8 @@ impl Coherence {
         tokio::select! {
             never = self.keep_in_step(LogReader::new(&self.fence, apply), invalidate_later) => never,
             never = wake::listen(&self.redis, hear) => never,
-            never = self.watch_usage() => never,
+            never = self.fence.on_doubt(|| self.wake.notify_one()) => never,
+            never = usage::watch(&self.redis, &self.link, &self.status) => never,
         }
     }
 
@@ -128,20 +125,28 @@ impl Coherence {
         };
         self.wake.notify_one();
         self.redis.confirm_primary(connection).await?;
+        *self.sent_under.lock() = mark.epoch.clone();
         Ok(Some(Receipt { mark, confirmed: Moment::now() }))
     }
 
-    /// Returns once no replica can vouch for what the receipt's changes replaced.
-    pub async fn wait_until_settled(&self, receipt: &Receipt) {
+    /// Whether a failover explains why an invalidation could not be sent, so that it is worth another try. True at
+    /// most once in an epoch. While Redis is away, it waits for as long as the lease runs.
+    pub async fn has_failed_over(&self) -> bool {
+        let Some(position) = self.fence.check_position(Duration::ZERO).await else { return false };
+        std::mem::replace(&mut *self.sent_under.lock(), position.epoch.clone()) != position.epoch
+    }
+
+    pub async fn wait_until_settled(&self, receipt: &Receipt) -> Settlement {
         let mut settled = self.settled.subscribe();
-        if self.settled.receiver_count() == 1 {
+        if settled.borrow().judge(receipt) == Settlement::Unknown {
             // This replica looks more often, and listens for reports, only while somebody waits.
             self.wake.notify_one();
         }
-        let reported = settled.wait_for(|all| all.epoch == receipt.mark.epoch && all.number >= receipt.mark.number);
-        // A whole lease is always enough, whatever becomes of Redis: every lease from before the append
-        // has ended by then, and every later one began by reading the entry or by voiding everything.
-        let _ = tokio::time::timeout_at((receipt.confirmed + LEASE).into(), reported).await;
+        let told = settled.wait_for(|progress| progress.judge(receipt) != Settlement::Unknown);
+        match tokio::time::timeout_at((receipt.confirmed + LONGEST_WAIT).into(), told).await {
+            Ok(Ok(progress)) => progress.judge(receipt),
+            _ => Settlement::Unknown,
+        }
     }
 
     /// Spares others from waiting for this replica's lease. Call it only once `run` has stopped.
@@ -164,11 +169,11 @@ impl Coherence {
         mut reader: LogReader<'_, impl Fn(Record)>,
         invalidate_later: impl Fn(&str),
     ) -> Infallible {
-        let (mut declared, mut reported_down) = (None, false);
+        let (mut declared, mut reported_down, began) = (None, false, Moment::now());
         loop {
             let result = self.step(&mut reader, &mut declared, &invalidate_later).await;
             let leased = self.fence.is_leased();
-            if leased || result.is_err() {
+            if leased || result.is_err() || began.elapsed() > LEASE {
                 self.joined.cancel();
             }
             if leased && std::mem::take(&mut reported_down) {
@@ -217,7 +222,9 @@ impl Coherence {
             Some(before) if before.epoch != current.at.epoch || before.cursor >= current.at.number => before.cursor,
             _ => 0,
         };
-        let reply = self.control.sync(&connection, before.as_deref(), reported, &current.digest).await?;
+        let (position, caught_up_at_ms) = (before.as_deref(), reader.caught_up_at_ms());
+        let report = Report { position, cursor: reported, caught_up_at_ms, digest: &current.digest };
+        let reply = self.control.sync(&connection, report).await?;
         let clock = RedisClock { millis: reply.now_ms, asked, answered: Moment::now() };
         let config_epoch = self.redis.confirm_primary(&connection).await?.unwrap_or(reply.config_epoch);
         if config_epoch != reply.config_epoch || reader.has_left(&reply.epoch) {
@@ -225,18 +232,22 @@ impl Coherence {
             return Ok(Next::AtOnce);
         }
 
-        let cursor = reader.read(&reply, clock);
-        let caught_up = cursor == reply.tail && reply.declared;
-        if caught_up && self.remembered.load(SeqCst) == 0 {
-            self.fence.renew(asked);
+        let (outcome, position) = reader.read(&reply, clock);
+        let is_in_step = reply.granted && reply.declared && position.cursor == reply.tail;
+        if is_in_step && self.remembered.load(SeqCst) == 0 {
+            reader.renew(&reply, asked);
         }
-        self.note(&reply, before.is_some());
+        self.settled.send_replace(Progress::of(&reply, asked));
+        self.note(&reply, outcome);
         if !reply.declared {
             *declared = None;
         } else if reply.rules_version != rules.published().version {
             self.read_declarations(&connection).await?;
         }
-        Ok(if caught_up && reply.continues && reported == cursor { Next::WhenWoken } else { Next::AtOnce })
+        if is_in_step && !reply.has_adopted && !position.adopted.is_empty() {
+            self.control.publish_adopted(&connection, &position).await?;
+        }
+        Ok(if is_in_step && reply.continues && reported == position.cursor { Next::WhenWoken } else { Next::AtOnce })
     }
 
     /// `None` if the published declarations changed meanwhile.
@@ -273,37 +284,21 @@ impl Coherence {
         Ok(())
     }
 
-    /// Passes a renewal's news on to the status and to the Invalidates that wait.
-    fn note(&self, reply: &SyncReply, had_position: bool) {
-        let settled = Mark { epoch: reply.epoch.clone(), number: reply.settled };
-        self.settled.send_if_modified(|all| std::mem::replace(all, settled.clone()) != settled);
-        let mut status = self.status.lock();
+    /// Passes a renewal's news on to the status and the log.
+    fn note(&self, reply: &SyncReply, outcome: Outcome) {
+        let (mut status, epoch) = (self.status.lock(), &*reply.epoch);
         status.replicas.clone_from(&reply.replicas);
-        if !reply.continues {
-            status.epoch = reply.epoch.to_string();
-            if had_position {
+        epoch.clone_into(&mut status.epoch);
+        match outcome {
+            Outcome::Continued => {}
+            Outcome::FailedOver => {
+                status.warm_failovers += 1;
+                tracing::info!(epoch, "Redis failed over or restarted, and this replica keeps its cache");
+            }
+            Outcome::StartedOver => {
                 status.resets += 1;
-                tracing::warn!(
-                    epoch = status.epoch,
-                    "Redis lost the log, or this replica fell behind it: L1 starts over"
-                );
+                tracing::warn!(epoch, "Redis lost the log, or this replica fell behind it: L1 starts over");
             }
         }
-    }
-
-    async fn watch_usage(&self) -> Infallible {
-        loop {
-            let pause = if self.read_usage().await.is_ok() { USAGE_EVERY } else { LEASE };
-            tokio::time::sleep(pause).await;
-        }
-    }
-
-    async fn read_usage(&self) -> Result<(), Failure> {
-        let info = self.link.connection().await?.info(self.redis.names().control(), &["memory", "clients"]).await?;
-        let number = |name| info_field(&info, name).and_then(|value| value.parse().ok()).unwrap_or(0);
-        let mut status = self.status.lock();
-        (status.used_memory_bytes, status.max_memory_bytes) = (number("used_memory"), number("maxmemory"));
-        (status.connected_clients, status.max_clients) = (number("connected_clients"), number("maxclients"));
-        Ok(())
     }
 }

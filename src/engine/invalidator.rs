@@ -7,7 +7,7 @@ mod queue;
 pub use queue::Target;
 
 use crate::clock::Moment;
-use crate::coherence::{Changes, Coherence, Declarations, Receipt, Record, Rules, SharedRules};
+use crate::coherence::{Changes, Coherence, Declarations, Receipt, Record, Rules, Settlement, SharedRules};
 use crate::error::Error;
 use crate::fence::Fence;
 use crate::key::NamespaceId;
@@ -79,12 +79,7 @@ impl Invalidator {
 
     /// Once polled, it goes on to its end even if the future is dropped, so the caller may put a deadline around it.
     pub async fn invalidate(&self, namespace: &str, target: Target) -> Result<(), Error> {
-        let sent = self.queue.add(namespace, target)?;
-        let receipt = sent.await.unwrap_or(Err(Error::InvalidationUnconfirmed))?;
-        if let (Some(fleet), Some(receipt)) = (&self.fleet, receipt) {
-            fleet.coherence.wait_until_settled(&receipt).await;
-        }
-        Ok(())
+        self.queue.add(namespace, target)?.await.unwrap_or(Err(Error::InvalidationUnconfirmed))
     }
 
     /// All of the background work. `apply` voids what a record names on this replica.
@@ -93,6 +88,7 @@ impl Invalidator {
         tokio::select! {
             never = fleet.coherence.run(&apply, |namespace| self.queue.add_own(namespace)) => never,
             never = self.keep_sending(fleet, &apply) => never,
+            never = self.keep_settling(&fleet.coherence) => never,
         }
     }
 
@@ -123,7 +119,7 @@ impl Invalidator {
             let rules = self.rules.current();
             let (batch, next_due) = self.queue.take_due(&rules);
             rules.expand(&batch.changes()).records().for_each(&apply);
-            batch.answer(&Ok(None));
+            batch.answer(Ok(()));
             self.queue.wait(next_due).await;
         }
     }
@@ -150,7 +146,7 @@ impl Invalidator {
                 Ok(Some(receipt)) => {
                     // This replica hears of it from the log, as the others do.
                     remembered = Changes::default();
-                    Ok(Some(receipt))
+                    Ok(receipt)
                 }
                 Err(failure) => {
                     static LOG: Throttle = Throttle::new();
@@ -165,15 +161,38 @@ impl Invalidator {
                 }
             };
             fleet.coherence.set_remembered(remembered.len());
-            batch.answer(&sent);
+            match sent {
+                Ok(receipt) => self.queue.hold(batch, receipt),
+                Err(error) => batch.answer(Err(error)),
+            }
             self.queue.wait(next_due).await;
+        }
+    }
+
+    /// Answers each batch that was sent once it is final, and has it sent again if its epoch ends first.
+    async fn keep_settling(&self, coherence: &Coherence) -> Infallible {
+        loop {
+            let settlement = coherence.wait_until_settled(&self.queue.oldest_receipt().await).await;
+            let batch = self.queue.take_oldest_held();
+            match settlement {
+                Settlement::Final => batch.answer(Ok(())),
+                Settlement::EpochEnded => self.queue.put_back(batch),
+                Settlement::Unknown => batch.answer(Err(Error::InvalidationUnconfirmed)),
+            }
         }
     }
 }
 
 impl Fleet {
-    /// `None` if `rules` turned out to be outdated.
+    /// `None` if it must start over, because `rules` turned out to be outdated or Redis has failed over.
     async fn send(&self, changes: &Changes, rules: &Rules) -> Result<Option<Receipt>, Failure> {
+        match self.delete_and_append(changes, rules).await {
+            Err(_) if self.coherence.has_failed_over().await => Ok(None),
+            result => result,
+        }
+    }
+
+    async fn delete_and_append(&self, changes: &Changes, rules: &Rules) -> Result<Option<Receipt>, Failure> {
         let changes = rules.expand(changes);
         // One connection, and in this order: a replica that has applied the entry must not find the old row in L2.
         let connection = self.link.connection().await?;

@@ -21,6 +21,8 @@ use std::time::Duration;
 
 /// A key that keeps changing under the claim is read from the origin after this many changes.
 const MOST_CHANGES: u8 = 3;
+/// A failover may fail one read while it lasts, and one more on a connection to the node before.
+const MOST_FAILED_READS: u8 = 3;
 const FIRST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(16);
 
@@ -117,9 +119,15 @@ impl Loader {
 
     /// Reads L2, and claims what it lacks. Keys that another replica holds are read again once it has filled them.
     async fn load(self: Arc<Self>, mut misses: Vec<Miss>) {
-        let (began, mut is_first_read) = (Moment::now(), true);
+        let (began, mut is_first_read, mut failed_reads) = (Moment::now(), true, 0);
         while !misses.is_empty() {
-            let Some(l2) = self.read_l2(&mut misses, std::mem::take(&mut is_first_read)).await else { break };
+            let Some(l2) = self.read_l2(&mut misses, std::mem::take(&mut is_first_read)).await else {
+                failed_reads += 1;
+                match &self.l2 {
+                    Some(it) if failed_reads < MOST_FAILED_READS && it.l2.outwait_failover(&it.fence).await => continue,
+                    _ => break,
+                }
+            };
             if self.policy.cache_only || !self.claim(&l2, &mut misses, began + LONGEST_WAIT).await {
                 break;
             }

@@ -3,6 +3,7 @@
 use crate::clock::{AtomicMoment, Moment};
 use crate::position::Position;
 use arc_swap::ArcSwapOption;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
@@ -21,6 +22,8 @@ pub struct Fence {
     era_began: Notify,
     lease_until: AtomicMoment,
     position: ArcSwapOption<Position>,
+    advanced: Notify,
+    doubted: Notify,
 }
 
 impl Fence {
@@ -32,6 +35,8 @@ impl Fence {
             era_began: Notify::new(),
             lease_until: AtomicMoment::new(Moment::LONG_AGO),
             position: ArcSwapOption::empty(),
+            advanced: Notify::new(),
+            doubted: Notify::new(),
         }
     }
 
@@ -44,9 +49,11 @@ impl Fence {
         Moment::now() < self.lease_until()
     }
 
-    /// `asked` is from before the renewal was sent, so the lease ends here no later than in Redis.
-    pub fn renew(&self, asked: Moment) {
-        self.lease_until.set(asked + (LEASE - DRIFT));
+    /// `asked` is from before the renewal was sent, so the lease ends here no later than in Redis. Returns that end.
+    pub fn renew(&self, asked: Moment) -> Moment {
+        let until = asked + (LEASE - DRIFT);
+        self.lease_until.set(until);
+        until
     }
 
     pub fn stop_vouching(&self) {
@@ -61,6 +68,32 @@ impl Fence {
     /// the new stamps.
     pub fn advance(&self, position: Position) {
         self.position.store(Some(Arc::new(position)));
+        self.advanced.notify_waiters();
+    }
+
+    /// Has Redis asked at once, and returns the position that follows from its answer. `None` if there is none by the
+    /// time that the lease has only `spare` left.
+    pub async fn check_position(&self, spare: Duration) -> Option<Arc<Position>> {
+        let (began, give_up_at) = (Moment::now(), self.lease_until() - spare);
+        if give_up_at <= began {
+            return None;
+        }
+        self.doubted.notify_one();
+        loop {
+            let advanced = self.advanced.notified();
+            if let Some(position) = self.position().filter(|position| position.clock.asked >= began) {
+                return Some(position);
+            }
+            tokio::time::timeout_at(give_up_at.into(), advanced).await.ok()?;
+        }
+    }
+
+    /// Calls `ask_redis` whenever `check_position` needs it.
+    pub async fn on_doubt(&self, ask_redis: impl Fn()) -> Infallible {
+        loop {
+            self.doubted.notified().await;
+            ask_redis();
+        }
     }
 
     /// From now on, nothing that was loaded before is vouched for.

@@ -36,7 +36,7 @@ impl Folded {
 }
 
 /// A namespace as the invalidation log names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct NamespaceId(pub u64);
 
 impl NamespaceId {

@@ -26,6 +26,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const FORMAT: u8 = 3;
 const HEADER_BYTES: usize = 19;
+/// The format and the signature.
+const SIGNED_BYTES: usize = 9;
 
 /// Longer JSON is compressed, and what is still longer goes into pieces.
 pub const INLINE_BYTES: usize = 4 << 10;
@@ -132,12 +134,17 @@ impl Codec {
         stored
     }
 
+    /// Whether the bytes have this format, this signature and this key's spelling.
+    pub fn has_signed(&self, key: &Key, mut stored: &[u8]) -> bool {
+        stored.len() >= HEADER_BYTES && stored.get_u8() == FORMAT && stored.get_u64_le() == self.seal(key)
+    }
+
     /// Anything that this session would not have written for this key is a miss.
     pub fn decode(&self, key: &Key, stored: Vec<u8>, now: Moment) -> Option<Found> {
-        let mut header = stored.get(..HEADER_BYTES)?;
-        if header.get_u8() != FORMAT || header.get_u64_le() != self.seal(key) {
+        if !self.has_signed(key, &stored) {
             return None;
         }
+        let mut header = &stored[SIGNED_BYTES..HEADER_BYTES];
         let read_at = self.clock.to_local(header.get_u64_le()).min(now);
         let (draw, kind) = (header.get_u8(), header.get_u8());
         let mut body = Bytes::from(stored);

@@ -4,7 +4,7 @@ use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::key::NamespaceId;
 use crate::policy::{Policy, ResultShape};
-use crate::position::Position;
+use crate::position::Stamps;
 use std::sync::Arc;
 use std::time::Duration;
 use xxhash_rust::xxh3::Xxh3;
@@ -32,11 +32,15 @@ impl Section {
         &self.policy
     }
 
+    pub(super) fn id(&self) -> NamespaceId {
+        self.id
+    }
+
     /// `node` is the replication ID of the node that holds the keys, which no copy from before a rollback can match.
-    pub(super) fn signature(&self, position: &Position, node: &str) -> u64 {
-        let stamp = position.stamps.get(&self.id).copied().unwrap_or(0);
+    pub(super) fn signature(&self, epoch: &str, stamps: &Stamps, node: &str) -> u64 {
+        let stamp = stamps.get(&self.id).copied().unwrap_or(0);
         let numbers = [self.fingerprint, stamp].map(u64::to_le_bytes);
-        hash_all([position.epoch.as_bytes(), node.as_bytes(), numbers.as_flattened()])
+        hash_all([epoch.as_bytes(), node.as_bytes(), numbers.as_flattened()])
     }
 
     /// How long Redis is to keep the entry.

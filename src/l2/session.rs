@@ -57,10 +57,12 @@ impl ShardSession {
             _ => return Err(Failure::Refused("MGET gave no value for each key".into())),
         };
         self.node_clock = reply.node_clock;
-        self.signature = self.shard.section().signature(&self.position, &reply.node);
+        self.signature = self.shard.section().signature(&self.position.epoch, &self.position.stamps, &reply.node);
         let (codec, now) = (self.codec(), Moment::now());
         let decode = |(key, value): (&&Key, redis::Value)| match value {
             redis::Value::BulkString(stored) => {
+                let adopted = self.adopted_codec(key, &stored, &reply.node);
+                let codec = adopted.as_ref().unwrap_or(&codec);
                 (Seen::of(&stored), codec.decode(key, stored, now).unwrap_or(Found::Nothing))
             }
             _ => (Seen::default(), Found::Nothing),
@@ -144,6 +146,19 @@ impl ShardSession {
 
     fn codec(&self) -> Codec {
         Codec::new(self.signature, self.position.clock, self.shard.section().policy().max_value_size)
+    }
+
+    /// The codec of the adopted epoch that wrote `stored`, if one did. `node` is where it was read.
+    fn adopted_codec(&self, key: &Key, stored: &[u8], node: &str) -> Option<Codec> {
+        let (section, is_clustered) = (self.shard.section(), self.shard.links().redis().names().is_clustered());
+        self.position.ancestors_for(section.id(), key.fold_hash()).find_map(|ancestor| {
+            // The log says nothing of what another node lost, so in a cluster only an unchanged node's entries count.
+            let node = if is_clustered { node } else { &ancestor.node };
+            let signature = section.signature(&ancestor.epoch, &ancestor.stamps, node);
+            let clock = self.position.clock.set_back(ancestor.clock_shift_ms);
+            let codec = Codec::new(signature, clock, section.policy().max_value_size);
+            codec.has_signed(key, stored).then_some(codec)
+        })
     }
 
     fn on_entries_and_tokens<'a>(&self, script: &Script, keys: impl ExactSizeIterator<Item = &'a Key> + Clone) -> Cmd {

@@ -5,15 +5,20 @@ use super::links::Links;
 use super::section::Section;
 use super::session::ShardSession;
 use super::shard::ShardKeys;
+use crate::fence::{Fence, LEASE};
 use crate::key::{Folded, Key};
 use crate::position::Position;
 use crate::redis::{Connection, Failure, Kind, Redis, SHARDS, Shard};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// With `format::INLINE_BYTES`, this keeps a command and its reply to about 512 KiB.
 pub const KEYS_PER_COMMAND: usize = 128;
+
+/// Loads stop waiting for a failover when the lease has this much left, which is about 1 s into an outage.
+const LEASE_TO_SPARE: Duration = Duration::from_millis(600);
 
 pub struct L2 {
     links: Arc<Links>,
@@ -36,11 +41,26 @@ impl L2 {
 
     /// `None` while the shard's breaker is open. The caller holds a lease, and took `position` after checking it.
     pub fn session(&self, section: &Arc<Section>, shard: Shard, position: Arc<Position>) -> Option<ShardSession> {
-        if self.links.is_paused(shard) {
+        if self.links.is_paused(shard) && !self.has_just_failed_over(&position) {
             return None;
         }
         let keys = ShardKeys::new(self.links.clone(), section.clone(), shard);
         Some(ShardSession::new(keys, self.large_values.clone(), position))
+    }
+
+    /// For a load that could not read L2: whether a failover was the cause and is over. Waiting for that keeps the
+    /// misses of a quick restart from the origin.
+    pub async fn outwait_failover(&self, fence: &Fence) -> bool {
+        if self.links.redis().names().is_clustered() {
+            return false;
+        }
+        let position = fence.check_position(LEASE_TO_SPARE).await;
+        position.is_some_and(|position| self.has_just_failed_over(&position))
+    }
+
+    /// Then a failure most likely came from a connection to the node before. A cluster's shards fail over one by one.
+    fn has_just_failed_over(&self, position: &Position) -> bool {
+        !self.links.redis().names().is_clustered() && position.failed_over_at.elapsed() < LEASE
     }
 
     /// Deletes entries and voids their fill tokens, whatever policy or format wrote them.

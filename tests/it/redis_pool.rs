@@ -67,7 +67,8 @@ async fn only_a_few_large_values_are_fetched_at_a_time() {
     let (asked, (seconds, micros)) = (Moment::now(), redis.call::<(u64, u64)>("TIME").await);
     let clock = RedisClock { millis: seconds * 1000 + micros / 1000, asked, answered: Moment::now() };
     let node = redis.info("master_replid").await.into();
-    let position = Position { epoch: "test".into(), node, cursor: 0, stamps: Arc::default(), clock };
+    let (stamps, adopted, failed_over_at) = (Arc::default(), Arc::default(), Moment::LONG_AGO);
+    let position = Position { epoch: "test".into(), node, cursor: 0, stamps, clock, adopted, failed_over_at };
     let section = Arc::new(Section::new(policy, "shop"));
     let mut session = l2.session(&section, l2.shard(keys[0]), Arc::new(position)).unwrap();
     let misses = session.read(&keys, true).await.unwrap();

@@ -1,4 +1,4 @@
-//! Invalidations that wait out their origin's lag, or wait for the ones before them to be sent.
+//! Invalidations that wait out their origin's lag, wait for the ones before them to be sent, or wait to be final.
 
 use crate::clock::Moment;
 use crate::coherence::{Changes, Receipt, Rules};
@@ -18,9 +18,6 @@ pub enum Target {
     Whole,
 }
 
-/// No receipt means that there is no other replica to wait for.
-pub type Sent = Result<Option<Receipt>, Error>;
-
 struct Request {
     target: Target,
     began: Moment,
@@ -29,7 +26,7 @@ struct Request {
 }
 
 struct Caller {
-    sent: oneshot::Sender<Sent>,
+    answer: oneshot::Sender<Result<(), Error>>,
     _room: OwnedSemaphorePermit,
 }
 
@@ -52,10 +49,10 @@ impl Batch {
         changes
     }
 
-    pub fn answer(self, sent: &Sent) {
+    pub fn answer(self, result: Result<(), Error>) {
         for caller in self.0.into_iter().filter_map(|(_, request)| request.caller) {
             // The caller may have stopped waiting.
-            let _ = caller.sent.send(sent.clone());
+            let _ = caller.answer.send(result);
         }
     }
 }
@@ -63,24 +60,28 @@ impl Batch {
 pub struct Queue {
     /// By namespace, since each has its own lag to wait out.
     waiting: Mutex<BTreeMap<String, VecDeque<Request>>>,
+    /// Batches that are in the log, oldest first. They keep their room, since they may have to be sent again.
+    held: Mutex<VecDeque<(Batch, Receipt)>>,
     room: Arc<Semaphore>,
     changed: Notify,
+    newly_held: Notify,
 }
 
 impl Queue {
     pub fn new() -> Self {
-        Self { waiting: Mutex::default(), room: Arc::new(Semaphore::new(QUEUE_BYTES)), changed: Notify::new() }
+        let (waiting, held, changed, newly_held) = Default::default();
+        Self { waiting, held, room: Arc::new(Semaphore::new(QUEUE_BYTES)), changed, newly_held }
     }
 
     /// Fails if the queue is full.
-    pub fn add(&self, namespace: &str, target: Target) -> Result<oneshot::Receiver<Sent>, Error> {
+    pub fn add(&self, namespace: &str, target: Target) -> Result<oneshot::Receiver<Result<(), Error>>, Error> {
         let key_bytes = match &target {
             Target::Keys(keys) => keys.iter().map(|key| size_of::<Folded>() + key.as_str().len()).sum(),
             Target::Whole => 0,
         };
         let room = self.room.clone().try_acquire_many_owned((REQUEST_BYTES + key_bytes).min(QUEUE_BYTES) as u32);
-        let (sent, outcome) = oneshot::channel();
-        let caller = Caller { sent, _room: room.map_err(|_| Error::InvalidationUnconfirmed)? };
+        let (answer, outcome) = oneshot::channel();
+        let caller = Caller { answer, _room: room.map_err(|_| Error::InvalidationUnconfirmed)? };
         let request = Request { target, began: Moment::now(), caller: Some(caller) };
         self.waiting.lock().entry(namespace.into()).or_default().push_back(request);
         self.changed.notify_one();
@@ -100,6 +101,11 @@ impl Queue {
     pub fn widen(&self, is_affected: impl Fn(&str) -> bool) {
         for (_, requests) in self.waiting.lock().iter_mut().filter(|(namespace, _)| is_affected(namespace)) {
             requests.iter_mut().for_each(|request| request.target = Target::Whole);
+        }
+        for (namespace, request) in self.held.lock().iter_mut().flat_map(|(batch, _)| &mut batch.0) {
+            if is_affected(namespace) {
+                request.target = Target::Whole;
+            }
         }
         self.changed.notify_one();
     }
@@ -125,6 +131,26 @@ impl Queue {
         for (namespace, request) in batch.0.into_iter().rev() {
             waiting.entry(namespace).or_default().push_front(request);
         }
+        self.changed.notify_one();
+    }
+
+    pub fn hold(&self, batch: Batch, receipt: Receipt) {
+        self.held.lock().push_back((batch, receipt));
+        self.newly_held.notify_one();
+    }
+
+    /// Waits until a batch is held.
+    pub async fn oldest_receipt(&self) -> Receipt {
+        loop {
+            if let Some((_, receipt)) = self.held.lock().front() {
+                return receipt.clone();
+            }
+            self.newly_held.notified().await;
+        }
+    }
+
+    pub fn take_oldest_held(&self) -> Batch {
+        self.held.lock().pop_front().map_or(Batch(Vec::new()), |(batch, _)| batch)
     }
 
     /// Returns when the queue changes, or at `latest`.
