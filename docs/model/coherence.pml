@@ -2,7 +2,8 @@
  * One key, one writer, and one replica with two overlapping loads (replicas meet only in Redis, where
  * another replica's load looks like one of these). Each -DBREAK_* removes a safeguard and must fail.
  * Time is one rule: a replica's own view of its lease ends no later than Redis's view.
- * Redis may lose everything once. Only safety is checked; rollback and split brain are not modelled. */
+ * Redis may lose everything once. Only safety is checked. failover.pml has rollback; neither has split brain.
+ * The writer may also return after a whole lease, as version 0.1.0 does. */
 #define NONE 255
 
 byte origin, acknowledged;      /* the row's version; the newest one whose Invalidate returned OK */
