@@ -97,3 +97,47 @@ impl<'a> Descent<'a> {
         ancestors
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Moment;
+    use crate::position::Stamps;
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    fn copy(epoch: &str, stamps: Stamps) -> Parent {
+        Parent { epoch: epoch.into(), tail: 0, rules_count: 0, stamps }
+    }
+
+    fn position(epoch: &str, clock: RedisClock, adopted: Vec<Ancestor>) -> Position {
+        let (node, stamps, adopted) = ("node".into(), Arc::default(), Arc::new(adopted));
+        Position { epoch: epoch.into(), node, cursor: 0, stamps, clock, adopted, failed_over_at: Moment::LONG_AGO }
+    }
+
+    #[test]
+    fn entries_keep_their_age_across_nodes_whose_clocks_differ() {
+        let now = Moment::now();
+        let clock = |millis| RedisClock { millis, asked: now, answered: now };
+        let mut current = position("first", clock(900_000), Vec::new());
+        for millis in [500_000, 700_000] {
+            let parents = [copy(&current.epoch, Stamps::new())];
+            let descent = Descent::find(&parents, &current.epoch).unwrap();
+            current = position("next", clock(millis), descent.adopt(&current, &RecentKeys::after(0), clock(millis)));
+        }
+        let age = now.since(current.clock.set_back(current.adopted[1].clock_shift_ms).to_local(890_000));
+        assert!((Duration::from_secs(10)..Duration::from_millis(10_010)).contains(&age), "{age:?}");
+    }
+
+    #[test]
+    fn a_namespace_that_an_unseen_epoch_invalidated_is_void_in_both_tiers() {
+        let (voided, other, now) = (NamespaceId(1), NamespaceId(2), Moment::now());
+        let clock = RedisClock { millis: 0, asked: now, answered: now };
+        let parents = [copy("unseen", [(voided, 1)].into()), copy("own", Stamps::new())];
+        let descent = Descent::find(&parents, "own").unwrap();
+        assert_eq!(descent.voided_after(5).collect::<Vec<_>>(), [voided]);
+        let adopted = descent.adopt(&position("own", clock, Vec::new()), &RecentKeys::after(0), clock);
+        let next = position("next", clock, adopted);
+        assert_eq!([voided, other].map(|namespace| next.ancestors_for(namespace, 7).count()), [0, 1]);
+    }
+}

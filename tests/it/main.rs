@@ -32,4 +32,5 @@ mod sqlite_file;
 mod stampede;
 mod topologies;
 mod traces;
+mod warm_failover;
 mod warm_up;

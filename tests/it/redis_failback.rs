@@ -6,12 +6,13 @@ use crate::support::redis::{Sentinels, redis_config};
 use crate::support::shop::{Shop, fresh, lease_becomes, read};
 use cachegate::pb::Tier;
 
-async fn resets(gateway: &Gateway) -> u64 {
-    gateway.status().await.redis.unwrap().resets
+async fn epochs_left(gateway: &Gateway) -> u64 {
+    let status = gateway.status().await.redis.unwrap();
+    status.resets + status.warm_failovers
 }
 
-async fn started_over(gateway: &Gateway, resets_before: u64) {
-    eventually("the replica starts over", async || resets(gateway).await > resets_before).await;
+async fn changed_epoch(gateway: &Gateway, left_before: u64) {
+    eventually("the replica is in a new epoch", async || epochs_left(gateway).await > left_before).await;
     lease_becomes(gateway, true).await;
 }
 
@@ -31,7 +32,7 @@ async fn sentinel_fails_over_and_back_before_the_first_primary_is_demoted() {
 
     sentinels.nodes[1].run("REPLICAOF NO ONE").await;
     sentinels.announce(1, 1).await;
-    started_over(&gateway, 0).await;
+    changed_epoch(&gateway, 0).await;
     shop.rename(7, "new").await;
     eventually("an Invalidate succeeds", async || gateway.invalidate("product", [7]).await.is_ok()).await;
 
@@ -55,12 +56,12 @@ async fn a_replica_does_not_return_to_an_epoch_that_it_left() {
     shop.redis.filled("product", 7).await;
     shop.redis.run("COPY cachegate:e:product:7 old-entry").await;
     shop.redis.run("RENAME cachegate:control old-control").await;
-    started_over(&gateway, 0).await;
+    changed_epoch(&gateway, 0).await;
     shop.rename(7, "new").await;
     gateway.invalidate("product", [7]).await.unwrap();
 
     shop.redis.run("RENAME old-entry cachegate:e:product:7").await;
     shop.redis.run("RENAME old-control cachegate:control").await;
-    started_over(&gateway, 1).await;
+    changed_epoch(&gateway, 1).await;
     assert_eq!(read(&gateway, 7).await, fresh("new", Tier::Origin));
 }
