@@ -105,6 +105,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_ancestors_text_is_pinned() {
+        let text =
+            r#"{"epoch":"e","node":"n","stamps":{"1":2},"voided":[3],"lost_keys":{"4":[5]},"clock_shift_ms":-6}"#;
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Ancestor>(text).unwrap()).unwrap(), text);
+    }
+
+    #[test]
     fn passing_through_redis_never_makes_an_entry_younger() {
         let asked = Moment::now();
         let clock = RedisClock { millis: 1_000_000, asked, answered: asked + Duration::from_micros(300) };
