@@ -21,6 +21,8 @@ use std::time::Duration;
 
 /// A key that keeps changing under the claim is read from the origin after this many changes.
 const MOST_CHANGES: u8 = 3;
+/// A failover may fail one read while it lasts, and one more on a connection to the node before.
+const MOST_FAILED_READS: u8 = 3;
 const FIRST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(16);
 
@@ -122,7 +124,12 @@ impl Loader {
             let group = std::iter::from_fn(|| loads.next_if(|load| group_of(load) == first));
             if self.l2.is_some() {
                 let mut misses = Vec::with_capacity(most);
-                misses.extend(group.take(most).map(|load| Miss { load, seen: Seen::default(), changes: 0, holder: None }));
+                misses.extend(group.take(most).map(|load| Miss {
+                    load,
+                    seen: Seen::default(),
+                    changes: 0,
+                    holder: None,
+                }));
                 tokio::spawn(self.clone().load(misses));
             } else {
                 self.query_in_background(group.collect(), None);
@@ -134,9 +141,16 @@ impl Loader {
     async fn load(self: Arc<Self>, mut misses: Vec<Miss>) {
         let is_at_once = misses[0].load.goal().purpose() == Purpose::RecheckAtOnce;
         let give_up_at = Moment::now() + if is_at_once { SHORT_WAIT } else { LONGEST_WAIT };
-        let mut is_first_read = true;
+        let (mut is_first_read, mut failed_reads) = (true, 0);
         while !misses.is_empty() {
-            let Some(l2) = self.read_l2(&mut misses, std::mem::take(&mut is_first_read)).await else { break };
+            let Some(l2) = self.read_l2(&mut misses, std::mem::take(&mut is_first_read)).await else {
+                failed_reads += 1;
+                let may_wait = !is_at_once && failed_reads < MOST_FAILED_READS;
+                match &self.l2 {
+                    Some(L2Access { l2, fence, .. }) if may_wait && l2.outwait_failover(fence).await => continue,
+                    _ => break,
+                }
+            };
             if self.policy.cache_only || !self.claim(&l2, &mut misses, give_up_at).await {
                 break;
             }
