@@ -1,4 +1,5 @@
 //! Change logs to invalidations.
 
 pub mod catalog;
+pub mod effects;
 pub mod log;

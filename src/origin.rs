@@ -17,6 +17,7 @@ mod dispatcher;
 mod driver;
 mod equality;
 mod failure;
+mod lookup;
 mod plan;
 mod policy_query;
 mod pool;

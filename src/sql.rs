@@ -10,10 +10,11 @@ mod tree;
 mod writer;
 
 pub use batch::{Batch, LABEL_COLUMN, Label};
+pub use comparison::terms;
 pub use driver::Driver;
 pub use probe::Probe;
 pub use query::{Query, batching_obstacle, check_parameters};
-pub use tree::TOO_MANY_OPERATORS;
+pub use tree::{TOO_MANY_OPERATORS, read_tree};
 pub use writer::{Statement, quote};
 
 #[cfg(test)]

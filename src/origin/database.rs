@@ -3,10 +3,12 @@
 use super::catalog::{self, Table};
 use super::connect;
 use super::counters::QueryCounters;
+use super::lookup;
 use super::pool::ConnectionPool;
 use super::runtime::off_thread;
 use super::source::Source;
 use crate::config::OriginConfig;
+use crate::follow::log::Datum;
 use crate::policy::Policy;
 use crate::status;
 use std::sync::Arc;
@@ -47,6 +49,12 @@ impl Origin {
     pub async fn table(&self, written: &str) -> Result<Table, String> {
         let (pool, written) = (self.pool.clone(), written.to_owned());
         off_thread(async move { catalog::table(&pool, &written).await }).await.map_err(|failure| failure.in_full())
+    }
+
+    /// The rows of one of the follower's reverse queries, which must limit their number. The error holds no value.
+    pub async fn look_up(&self, sql: Arc<str>, values: Vec<Datum>) -> Result<Vec<Vec<Datum>>, String> {
+        let pool = self.pool.clone();
+        off_thread(async move { lookup::run(&pool, &sql, &values).await }).await.map_err(|failure| failure.cause)
     }
 
     /// Closes the idle connections.

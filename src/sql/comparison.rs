@@ -48,7 +48,7 @@ pub fn equalities(condition: &Expr) -> Vec<(&Expr, &[Expr])> {
 }
 
 /// What the operators join, in the order of the text.
-fn terms<'a>(condition: &'a Expr, joined_by: &[BinaryOperator]) -> Vec<&'a Expr> {
+pub fn terms<'a>(condition: &'a Expr, joined_by: &[BinaryOperator]) -> Vec<&'a Expr> {
     let (mut terms, mut unread) = (Vec::new(), vec![condition]);
     while let Some(expression) = unread.pop() {
         match expression {

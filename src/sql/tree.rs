@@ -3,6 +3,7 @@
 //! The parser limits nesting, but a chain such as `a OR b OR c` makes a tree as deep as the chain is long, and
 //! printing or dropping a tree recurses. So a tree never leaves the thread that is started for it here.
 
+use super::driver::Driver;
 use super::text::Text;
 use sqlparser::ast;
 use sqlparser::keywords::Keyword;
@@ -32,6 +33,20 @@ pub fn with_tree<T: Send>(text: &Text, read: impl FnOnce(Option<&ast::Query>) ->
         let reading = reading.map_err(|error| format!("no thread can be started to read the SQL: {error}"))?;
         reading.join().map_err(|_| "the SQL cannot be read: the parser failed".into())
     })
+}
+
+/// As `with_tree`, for SQL that may use these parts of a key. `None` unless all of it is a query that the parser knows.
+pub fn read_tree<T: Send>(
+    sql: &str,
+    driver: Driver,
+    part_names: Vec<String>,
+    read: impl FnOnce(&ast::Query) -> T + Send,
+) -> Option<T> {
+    // The server runs what is in these comments, and the parser does not see it.
+    if driver == Driver::MySql && (sql.contains("/*!") || sql.contains("/*M!")) {
+        return None;
+    }
+    with_tree(&Text::new(sql, driver, part_names).ok()?, |tree| tree.map(read)).ok()?
 }
 
 fn parse(text: &Text) -> Option<Box<ast::Query>> {
