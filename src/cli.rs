@@ -10,6 +10,7 @@ mod invalidate;
 mod output;
 mod serve;
 mod status;
+mod sync;
 mod warm;
 
 use crate::config::FileKind;
@@ -37,6 +38,8 @@ enum Command {
     Get(get::Args),
     /// Drop keys, or a whole namespace, from every replica
     Invalidate(invalidate::Args),
+    /// Wait until all that a followed database has committed is invalidated
+    Sync(sync::Args),
     /// Load the keys of a policy's `warm.keys_query`
     Warm(warm::Args),
     /// Show a replica's hit ratios, origins, Redis, and hot and big keys
@@ -64,6 +67,7 @@ impl Cli {
             Command::Demo(args) => demo::run(args).await,
             Command::Get(args) => get::run(args).await,
             Command::Invalidate(args) => invalidate::run(args).await,
+            Command::Sync(args) => sync::run(args).await,
             Command::Warm(args) => warm::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Bench(args) => bench::run(args).await,

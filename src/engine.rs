@@ -5,6 +5,7 @@
 
 mod bloom;
 mod bloom_builder;
+mod followed;
 mod get;
 mod inbox;
 mod invalidator;
@@ -24,6 +25,7 @@ mod store;
 mod tasks;
 mod warm;
 
+pub use followed::{FollowStats, FollowedNamespace};
 pub use replica::{Engine, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};
 pub use row_memory::{MAX_REPLY_BYTES, RowMemory, RowRoom};
 pub use rules::Call;

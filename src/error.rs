@@ -39,6 +39,10 @@ pub enum Error {
     QueryRejected,
     #[error("the policy has no `warm.keys_query`")]
     NoWarmQuery,
+    #[error("no followed origin is named; turn `follow` on for the origin and the policy")]
+    NotFollowed,
+    #[error("the follower did not confirm in time; retry, and see the gateway's status")]
+    SyncUnconfirmed,
     #[error("the call's deadline passed")]
     DeadlineExceeded,
     #[error("the bearer token is missing or wrong")]
@@ -69,6 +73,8 @@ impl Error {
             Self::SeveralRows => "SEVERAL_ROWS",
             Self::QueryRejected => "QUERY_REJECTED",
             Self::NoWarmQuery => "NO_WARM_QUERY",
+            Self::NotFollowed => "NOT_FOLLOWED",
+            Self::SyncUnconfirmed => "SYNC_UNCONFIRMED",
             Self::DeadlineExceeded => "DEADLINE_EXCEEDED",
             Self::Unauthenticated => "UNAUTHENTICATED",
             Self::PermissionDenied => "PERMISSION_DENIED",

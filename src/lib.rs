@@ -7,6 +7,7 @@
 //! | [`cli`], [`server`] | a file per command; the wiring, and the supervision of background tasks |
 //! | [`grpc`], [`admin`], [`pb`] | gRPC; probes, metrics and the status page; the generated protobuf code |
 //! | [`inbound`] | what listeners share: accepting, TLS, tokens, and the memory of running calls |
+//! | [`follow`] | change logs to invalidations, the watermark, and Sync |
 //! | [`engine`] | `Store`, `Loader`, `Invalidator` and the serving rules |
 //! | [`l1`], [`l2`], [`coherence`], [`origin`] | moka; entries in Redis; the log and lease; SQL |
 //! | [`redis`], [`telemetry`] | connections and key names; logs and traces |

@@ -5,6 +5,7 @@ mod tasks;
 use crate::admin::{self, Admin};
 use crate::config::{self, Config, ConnectionsConfig};
 use crate::engine::Engine;
+use crate::follow::Following;
 use crate::grpc::{self, Health};
 use crate::inbound::{Auth, Inbound, Memory, OpenFiles, Tls};
 use crate::policy::Policy;
@@ -19,6 +20,8 @@ use tokio_util::sync::CancellationToken;
 /// How long the admin listener gets to finish its requests.
 const ADMIN_DRAIN: Duration = Duration::from_millis(500);
 const ADMIN_LISTENER: &str = "the admin listener";
+const RESIGNING: Duration = Duration::from_millis(500);
+const FOLLOWING: &str = "following the origins";
 const GRPC_LISTENER: &str = "the gRPC listener";
 
 pub struct Listeners {
@@ -38,6 +41,7 @@ pub async fn run(
     let tls = config.tls.as_ref().map(Tls::load).transpose()?;
     let open_files = OpenFiles::share_out(&config)?;
     let engine = Engine::start(&config, policies.clone())?;
+    let following = Following::new(&config, engine.clone())?;
     let auth = Arc::new(Auth::new(config.auth.clone()));
     let health = Health::not_ready().await;
     let (draining, stopped) = (CancellationToken::new(), CancellationToken::new());
@@ -50,8 +54,14 @@ pub async fn run(
         max_connections: open_files.admin,
     };
     tasks.spawn(ADMIN_LISTENER, admin::serve(listeners.admin, admin, stopped.clone()));
-    let watched = engine.clone();
-    let apply = move |policies, problems| watched.apply(policies, problems);
+    let (watched, followed) = (engine.clone(), following.clone());
+    let apply = move |policies, problems| {
+        watched.apply(policies, problems);
+        followed.take_policies();
+    };
+    let stop_following = CancellationToken::new();
+    let run_following = stop_following.clone().run_until_cancelled_owned(following.clone().run());
+    tasks.spawn(FOLLOWING, async { _ = run_following.await });
     tasks.spawn("the policy watcher", config::watch_policies(&config, policies, apply, draining.clone()));
     if let Some(tls) = &tls {
         tasks.spawn("the TLS watcher", tls.clone().follow_files());
@@ -68,7 +78,7 @@ pub async fn run(
     let limits = ConnectionsConfig { max: open_files.callers, ..config.connections };
     let memory = Memory::new(config.l1_capacity, engine.row_memory().clone());
     let inbound = Inbound::new(limits, memory, tls, config.shutdown.drain);
-    let grpc = grpc::Server::new(engine.clone(), auth, &health, limits.max_streams);
+    let grpc = grpc::Server::new(engine.clone(), following.clone(), auth, &health, limits.max_streams);
     tasks.spawn(GRPC_LISTENER, inbound.serve(listeners.grpc, grpc, draining.clone()));
 
     let served = tasks.supervise(be_ready(&engine, &health, &shutdown, config.shutdown.delay)).await;
@@ -77,6 +87,9 @@ pub async fn run(
     draining.cancel();
     health.end_watches().await;
     let drained = tasks.join(GRPC_LISTENER).await;
+    stop_following.cancel();
+    let _ = tasks.join(FOLLOWING).await;
+    let _ = timeout(RESIGNING, following.resign()).await;
     engine.stop().await;
     stopped.cancel();
     let _ = timeout(ADMIN_DRAIN, tasks.join(ADMIN_LISTENER)).await;

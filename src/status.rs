@@ -68,6 +68,25 @@ pub struct OriginStatus {
     pub connections_in_use: u64,
     pub max_connections: u64,
     pub waiting: u64,
+    pub follow: Option<FollowStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct FollowStatus {
+    pub is_follower: bool,
+    pub lag_ms: u64,
+    pub changes: u64,
+    pub retained_bytes: u64,
+    pub drops: Vec<WholeDrops>,
+    pub unverified: Vec<String>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct WholeDrops {
+    pub namespace: String,
+    pub cause: String,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -116,7 +116,19 @@ fn origins(out: &mut Output, origins: &[OriginStatus]) -> fmt::Result {
     out.gauges("origin_breaker_open", "1 while the origin's breaker is open.", each(|it| it.breaker_open.into()))?;
     out.gauges("origin_connections_in_use", "Connections that run a query.", each(|it| it.connections_in_use))?;
     out.gauges("origin_max_connections", "The limit on connections.", each(|it| it.max_connections))?;
-    out.gauges("origin_waiting_queries", "Queries that wait for a connection.", each(|it| it.waiting))
+    out.gauges("origin_waiting_queries", "Queries that wait for a connection.", each(|it| it.waiting))?;
+
+    let followed = || origins.iter().filter_map(|origin| Some(([("origin", &*origin.name)], origin.follow.as_ref()?)));
+    let lags = field(followed(), |follow| ConstGauge::new(seconds(follow.lag_ms)));
+    out.family("follow_lag_seconds", "All that had committed this long ago is known to be applied.", lags)?;
+    out.gauges("follower", "1 on the replica that reads the change log.", field(followed(), |it| it.is_follower.into()))?;
+    out.counters("follow_changes", "Changed rows that this replica has read.", field(followed(), |it| it.changes))?;
+    out.gauges("follow_retained_bytes", "WAL that is kept for the follower.", field(followed(), |it| it.retained_bytes))?;
+    let unverified = field(followed(), |follow| follow.unverified.len() as u64);
+    out.gauges("follow_unverified_namespaces", "Followed namespaces whose cache is not vouched for.", unverified)?;
+    let drops = followed().flat_map(|(_, follow)| &follow.drops);
+    let drops = drops.map(|drops| ([("namespace", &*drops.namespace), ("cause", &*drops.cause)], drops.count));
+    out.counters("follow_namespace_drops", "Changes that invalidated a whole namespace.", drops)
 }
 
 fn redis(out: &mut Output, redis: &RedisStatus) -> fmt::Result {

@@ -2,6 +2,7 @@
 
 use super::output::{counted, print_line, printable};
 use crate::config::{self, Config, Inspection, OriginConfig};
+use crate::follow;
 use crate::inbound::Tls;
 use crate::origin::Origin;
 use crate::policy::Policy;
@@ -54,7 +55,18 @@ async fn examine(config: &Config, policies: &[Policy], offline: bool) -> Vec<Fin
         };
         Some(described.map(|server| format!("redis: {server}")).map_err(|problem| format!("redis: {problem}")))
     };
-    let origins = config.origins.iter().map(|(name, origin)| examine_origin(name, origin, policies, offline));
+    let origins = config.origins.iter().map(async |(name, origin)| {
+        let findings = examine_origin(name, origin, policies, offline).await;
+        let is_reached = findings.first().is_none_or(Result::is_ok);
+        if origin.follow.is_none() || !is_reached {
+            return findings;
+        }
+        let own: Vec<_> = policies.iter().filter(|policy| policy.origin == *name).collect();
+        let fleet = config.redis.as_ref().map(|redis| &*redis.prefix);
+        let followed = follow::check(origin, fleet, (!offline).then_some(&own[..])).await;
+        let named = followed.into_iter().map(|finding| finding.map_err(|problem| format!("origin `{name}`: {problem}")));
+        findings.into_iter().chain(named).collect()
+    });
     let (redis, origins) = tokio::join!(redis, join_all(origins));
     tls.into_iter().chain(redis).chain(origins.concat()).collect()
 }

@@ -25,7 +25,7 @@ pub struct Args {
     once: bool,
 }
 
-const CONFIG: &str = "origins:\n  shop:\n    url: sqlite:shop.db\n";
+const CONFIG: &str = "origins:\n  shop:\n    url: sqlite:shop.db\n    follow: true\n";
 const POLICY: &str = include_str!("demo/product.yaml");
 
 pub async fn run(args: Args) -> Result<(), String> {

@@ -59,6 +59,15 @@ fn tables(status: &StatusResponse) -> String {
         let connections = format!("{} of {}", origin.connections_in_use, origin.max_connections);
         [origin.name.clone(), breaker(origin.breaker_open).into(), connections, origin.waiting.to_string()]
     });
+    let followed = || status.origins.iter().filter_map(|origin| Some((&origin.name, origin.follow.as_ref()?)));
+    let followers = followed().map(|(origin, follow)| {
+        let (role, retained) = (if follow.is_follower { "yes" } else { "no" }, ByteSize(follow.retained_bytes));
+        let (lag, unverified) = (format!("{} ms", follow.lag_ms), follow.unverified.join(" "));
+        [origin.clone(), role.into(), lag, follow.changes.to_string(), retained.to_string(), unverified]
+    });
+    let drops = followed().flat_map(|(_, follow)| &follow.drops);
+    let drops = drops.map(|drops| [drops.namespace.clone(), drops.cause.clone(), drops.count.to_string()]);
+    let problems = followed().flat_map(|(origin, follow)| follow.problems.iter().map(move |it| [origin.clone(), it.clone()]));
     let replicas = status.redis.iter().flat_map(|redis| &redis.replicas);
     let replicas =
         replicas.map(|each| [each.id.clone(), format!("{} ms", each.lease_left_ms), each.behind.to_string()]);
@@ -78,6 +87,9 @@ fn tables(status: &StatusResponse) -> String {
         table(answers, namespaces().map(answers_row)),
         table(["NAMESPACE", "ORIGIN", "QUERIES", "FAILED", "SLOW", "SHED"], namespaces().map(queries_row)),
         table(["ORIGIN", "BREAKER", "CONNECTIONS IN USE", "WAITING"], origins),
+        table(["ORIGIN", "FOLLOWER", "LAG", "CHANGES", "WAL KEPT", "UNVERIFIED"], followers),
+        table(["ORIGIN", "PROBLEM IN FOLLOWING"], problems),
+        table(["NAMESPACE", "DROPPED WHOLE BY", "TIMES"], drops),
         table(["REPLICA", "LEASE LEFT", "BEHIND"], replicas),
         table(["NAMESPACE", "BLOOM FILTER", "KEYS", "SIZE", "AGE"], filters),
         table(["NAMESPACE", "HOT KEY", "GETS/S"], hot),

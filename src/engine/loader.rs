@@ -145,7 +145,8 @@ impl Loader {
         while !misses.is_empty() {
             let Some(l2) = self.read_l2(&mut misses, std::mem::take(&mut is_first_read)).await else {
                 failed_reads += 1;
-                let may_wait = !is_at_once && failed_reads < MOST_FAILED_READS;
+                let is_up_to_date = self.store.generations().is_up_to_date();
+                let may_wait = !is_at_once && is_up_to_date && failed_reads < MOST_FAILED_READS;
                 match &self.l2 {
                     Some(L2Access { l2, fence, .. }) if may_wait && l2.outwait_failover(fence).await => continue,
                     _ => break,

@@ -1,5 +1,6 @@
 //! One policy at work. A changed policy gets a new `Namespace`, which takes over the old one's `Store` if it can.
 
+use super::followed::FollowedNamespace;
 use super::key_watch::HotKeys;
 use super::loader::{L2Access, Loader};
 use super::refresh::Refresher;
@@ -43,10 +44,17 @@ impl Namespace {
         if !same_query || policy.key.composite != next.key.composite || parts(policy) != parts(next) {
             return None;
         }
+        if policy.follow != next.follow {
+            return None;
+        }
         if next.max_value_size > policy.max_value_size {
             self.store.note_raised_limit();
         }
         Some(self.store.clone())
+    }
+
+    pub fn as_followed(&self) -> FollowedNamespace {
+        FollowedNamespace::new(self.policy.clone(), self.store.clone())
     }
 
     pub fn policy(&self) -> &Policy {

@@ -1,5 +1,6 @@
 //! One replica's engine: its namespaces, what they share, and their background work.
 
+use super::followed::{FollowStats, FollowedNamespace};
 use super::invalidator::{Invalidator, Target};
 use super::loader::L2Access;
 use super::namespace::Namespace;
@@ -14,14 +15,14 @@ use crate::clock::Moment;
 use crate::coherence::Record;
 use crate::config::{Config, RefreshConfig};
 use crate::error::{CallError, Error};
-use crate::fence::Fence;
+use crate::fence::{Fence, Generations};
 use crate::key::{Key, NamespaceId, Spellings};
 use crate::l1::L1;
 use crate::l2::{L2, Section};
 use crate::origin::{Origin, QueryCounters};
 use crate::policy::Policy;
 use crate::redis::Redis;
-use crate::status::{RefreshStatus, Status, WarmProgress};
+use crate::status::{OriginStatus, RefreshStatus, Status, WarmProgress};
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -40,6 +41,9 @@ pub const MAX_INVALIDATE_KEYS: usize = 10_000;
 /// Of key queries at a time, for Bloom filters and for warm-up each.
 const SCANS: usize = 2;
 
+/// A first follower waits out a lease before it confirms anything.
+const FOLLOWER_WAIT: Duration = Duration::from_secs(5);
+
 /// Gives a policy its source.
 pub type OpenSource = Box<dyn Fn(&Arc<Origin>, Arc<Policy>, Arc<QueryCounters>) -> Box<dyn Source> + Send + Sync>;
 
@@ -49,10 +53,13 @@ pub struct Engine {
     fence: Arc<Fence>,
     l1: Arc<L1>,
     l2: Option<Arc<L2>>,
+    redis: Option<Arc<Redis>>,
     invalidator: Arc<Invalidator>,
     row_memory: Arc<RowMemory>,
     /// Each with its `replica_lag`.
     origins: BTreeMap<String, (Arc<Origin>, Duration)>,
+    /// By origin, for those that are followed.
+    follow_stats: BTreeMap<String, Arc<FollowStats>>,
     open_source: OpenSource,
     refresh: RefreshConfig,
     namespaces: ArcSwap<HashMap<NamespaceId, Arc<Namespace>>>,
@@ -94,15 +101,18 @@ impl Engine {
         for (name, origin) in &config.origins {
             origins.insert(name.clone(), (Origin::new(name, origin)?, origin.replica_lag));
         }
+        let followed = config.origins.iter().filter(|(_, origin)| origin.follow.is_some());
         let engine = Arc::new(Self {
-            invalidator: Arc::new(Invalidator::new(redis, l2.clone(), fence.clone(), &id)),
+            invalidator: Arc::new(Invalidator::new(redis.clone(), l2.clone(), fence.clone(), &id)),
             id,
             started: Moment::now(),
             fence,
             l1: Arc::new(L1::new(config.l1_capacity)),
             l2,
             row_memory: Arc::new(RowMemory::new(config.l1_capacity)),
+            redis,
             origins,
+            follow_stats: followed.map(|(name, _)| (name.clone(), Arc::default())).collect(),
             open_source,
             refresh: config.refresh,
             namespaces: ArcSwap::default(),
@@ -170,7 +180,8 @@ impl Engine {
         let (origin, policy) = (&self.origins[&policy.origin].0, Arc::new(policy));
         let stats = old.map(|old| old.stats().clone()).unwrap_or_default();
         let store = old.and_then(|old| old.store_for(&policy));
-        let store = store.unwrap_or_else(|| Arc::new(Store::new(self.l1.clone(), self.fence.clone())));
+        let generations = if self.is_followed(&policy) { Generations::followed } else { Generations::new };
+        let store = store.unwrap_or_else(|| Arc::new(Store::new(self.l1.clone(), generations(self.fence.clone()))));
         let source = (self.open_source)(origin, policy.clone(), stats.queries());
         let l2 = self.l2.clone().map(|l2| L2Access {
             l2,
@@ -186,6 +197,7 @@ impl Engine {
         let (building, invalidator, scans) = (namespace.clone(), self.invalidator.clone(), self.bloom_scans.clone());
         self.tasks.spawn("Bloom filter", &group, async move {
             let _ = invalidator.joined().await;
+            building.store().generations().first_up_to_date().await;
             bloom_builder::keep_built(&building, &scans).await;
         });
         if namespace.policy().cache_only {
@@ -194,6 +206,8 @@ impl Engine {
         let (warming, invalidator, scans) = (namespace.clone(), self.invalidator.clone(), self.warm_up_scans.clone());
         let warm_up = self.warm_ups.track_future(async move {
             let _ = invalidator.joined().await;
+            // So that a replica is not ready before it can answer FRESH, unless its origin cannot be followed.
+            let _ = tokio::time::timeout(FOLLOWER_WAIT, warming.store().generations().first_up_to_date()).await;
             warm::at_start(&warming, &scans).await;
         });
         self.tasks.spawn("warm-up", &group, warm_up);
@@ -260,6 +274,60 @@ impl Engine {
         are_plain_in(Some(source)) && dependents.all(|each| are_plain_in(each) && each.is_none_or(keep_their_folds_in))
     }
 
+    /// As `invalidate`, for the follower, which has parsed the keys and asked `are_plain_in`. `None` stands for all.
+    pub async fn invalidate_changed(&self, namespace: &str, keys: Option<&[Key]>) -> Result<(), Error> {
+        let target = keys.map_or(Target::Whole, |keys| Target::Keys(keys.iter().map(Key::folded).collect()));
+        self.invalidator.invalidate(namespace, target).await
+    }
+
+    pub fn are_plain_in(&self, namespace: &str, keys: &[Key]) -> bool {
+        self.namespace(namespace.as_bytes()).is_ok_and(|namespace| self.are_plain(&namespace, keys))
+    }
+
+    fn is_followed(&self, policy: &Policy) -> bool {
+        policy.follow.is_some() && self.follow_stats.contains_key(&policy.origin)
+    }
+
+    /// In the order of their names.
+    pub fn followed_namespaces(&self, origin: &str) -> Vec<FollowedNamespace> {
+        let namespaces = self.namespaces.load();
+        let of_origin = namespaces.values().filter(|each| each.policy().origin == origin && self.is_followed(each.policy()));
+        let mut followed: Vec<_> = of_origin.map(|namespace| namespace.as_followed()).collect();
+        followed.sort_by(|one, other| one.policy().namespace.cmp(&other.policy().namespace));
+        followed
+    }
+
+    /// `name` is that of an origin with `follow`.
+    pub fn followed_origin(&self, name: &str) -> (Arc<Origin>, Arc<FollowStats>) {
+        (self.origins[name].0.clone(), self.follow_stats[name].clone())
+    }
+
+    pub fn name_of(&self, namespace: &[u8]) -> Result<String, Error> {
+        Ok(self.namespace(namespace)?.policy().namespace.clone())
+    }
+
+    pub fn redis(&self) -> Option<&Arc<Redis>> {
+        self.redis.as_ref()
+    }
+
+    pub fn replica_id(&self) -> &str {
+        &self.id
+    }
+
+    /// Of the invalidation log. Empty until Redis has answered, and without Redis.
+    pub fn epoch(&self) -> String {
+        self.fence.position().map(|position| position.epoch.to_string()).unwrap_or_default()
+    }
+
+    fn origin_status(&self, origin: &Origin) -> OriginStatus {
+        let status = origin.status();
+        let follow = self.follow_stats.get(&status.name).map(|stats| {
+            let behind = self.followed_namespaces(&status.name).into_iter().filter(|each| !each.is_vouched_for());
+            stats.snapshot(behind.map(|each| each.policy().namespace.clone()).collect())
+        });
+        OriginStatus { follow, ..status }
+    }
+
     /// Applies an invalidation to this replica.
     fn void(&self, record: Record) {
         let (Record::Namespace(id) | Record::Key(id, _)) = record;
@@ -298,7 +366,7 @@ impl Engine {
                 ..busiest.unwrap_or_default()
             },
             redis: self.invalidator.status(),
-            origins: self.origins.values().map(|(origin, _)| origin.status()).collect(),
+            origins: self.origins.values().map(|(origin, _)| self.origin_status(origin)).collect(),
             namespaces,
             policy_problems: self.applied.lock().problems.clone(),
         }

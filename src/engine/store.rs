@@ -4,7 +4,7 @@ use super::bloom::Bloom;
 use super::key_watch::BigKeys;
 use crate::clock::{AtomicMoment, Moment};
 use crate::entry::{Entry, Value};
-use crate::fence::{Fence, Generation, Generations, NamespaceGeneration, Trust, View};
+use crate::fence::{Generation, Generations, NamespaceGeneration, Trust, View};
 use crate::key::{Key, KeyRules, Spellings};
 use crate::l1::{L1, Partition, Resident};
 use crate::policy::Policy;
@@ -28,11 +28,11 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(l1: Arc<L1>, fence: Arc<Fence>) -> Self {
+    pub fn new(l1: Arc<L1>, generations: Generations) -> Self {
         Self {
             l1,
             partition: Partition::unique(),
-            generations: Generations::new(fence),
+            generations,
             bloom: Bloom::default(),
             big_keys: BigKeys::default(),
             spellings: ArcSwapOption::empty(),
@@ -105,6 +105,10 @@ impl Store {
     /// The size to expect of the next row, if one has been loaded.
     pub fn typical_row(&self) -> Option<usize> {
         Some(self.typical_row.load(Relaxed)).filter(|size| *size > 0)
+    }
+
+    pub fn generations(&self) -> &Generations {
+        &self.generations
     }
 
     pub fn bloom(&self) -> &Bloom {

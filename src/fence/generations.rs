@@ -2,10 +2,11 @@
 
 use super::lease::Fence;
 use super::watch::{Watch, Watches};
-use crate::clock::Moment;
+use crate::clock::{AtomicMoment, Moment};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 /// The invalidations of one namespace, as this replica has heard of them.
 pub struct Generations {
@@ -15,6 +16,9 @@ pub struct Generations {
     keys_voided: AtomicU32,
     all_voided: AtomicU32,
     all_just_voided: Notify,
+    /// Where changes to the origin take the place of Invalidate calls, until when none can have been missed.
+    followed_until: AtomicMoment,
+    first_followed: CancellationToken,
 }
 
 /// What a load notes before it reads anything. Its row counts only while none of this has changed.
@@ -64,8 +68,35 @@ impl Generation {
 
 impl Generations {
     pub fn new(fence: Arc<Fence>) -> Self {
-        let (watches, keys_voided, all_voided, all_just_voided) = Default::default();
-        Self { fence, watches, keys_voided, all_voided, all_just_voided }
+        let generations = Self::followed(fence);
+        generations.follow_until(Moment::NEVER);
+        generations
+    }
+
+    /// Nothing is vouched for until `follow_until`.
+    pub fn followed(fence: Arc<Fence>) -> Self {
+        let (watches, keys_voided, all_voided, all_just_voided, first_followed) = Default::default();
+        let followed_until = AtomicMoment::new(Moment::LONG_AGO);
+        Self { fence, watches, keys_voided, all_voided, all_just_voided, followed_until, first_followed }
+    }
+
+    pub fn follow_until(&self, moment: Moment) {
+        self.followed_until.set(moment);
+        self.first_followed.cancel();
+    }
+
+    pub fn stop_following(&self) {
+        self.followed_until.set(self.followed_until.get().min(Moment::now()));
+    }
+
+    /// False while the follower is behind, or does not cover the policy.
+    pub fn is_up_to_date(&self) -> bool {
+        Moment::now() < self.followed_until.get()
+    }
+
+    /// Returns once it has been up to date. The follower voids what was loaded before that.
+    pub async fn first_up_to_date(&self) {
+        self.first_followed.cancelled().await;
     }
 
     /// The order matters. A process can pause between any two reads, and a lease that was renewed
@@ -73,7 +104,7 @@ impl Generations {
     #[inline]
     pub fn view(&self) -> View<'_> {
         let now = Moment::now();
-        let lease_until = self.fence.lease_until();
+        let lease_until = self.fence.lease_until().min(self.followed_until.get());
         let whole = NamespaceGeneration { era: self.fence.era(), all_voided: self.all_voided.load(SeqCst) };
         View { generations: self, now, lease_until, whole }
     }

@@ -25,10 +25,11 @@ pub enum Method {
     BatchGet,
     Invalidate,
     InvalidateNamespace,
+    Sync,
 }
 
 impl Method {
-    pub const ALL: [Self; 4] = [Self::Get, Self::BatchGet, Self::Invalidate, Self::InvalidateNamespace];
+    pub const ALL: [Self; 5] = [Self::Get, Self::BatchGet, Self::Invalidate, Self::InvalidateNamespace, Self::Sync];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -36,6 +37,7 @@ impl Method {
             Self::BatchGet => "BatchGet",
             Self::Invalidate => "Invalidate",
             Self::InvalidateNamespace => "InvalidateNamespace",
+            Self::Sync => "Sync",
         }
     }
 
@@ -44,7 +46,7 @@ impl Method {
         match self {
             Self::BatchGet => Some(MAX_GET_KEYS),
             Self::Invalidate => Some(MAX_INVALIDATE_KEYS),
-            Self::Get | Self::InvalidateNamespace => None,
+            Self::Get | Self::InvalidateNamespace | Self::Sync => None,
         }
     }
 }
@@ -66,6 +68,7 @@ impl Handler {
             Method::Invalidate => {
                 Box::pin(async move { unary(encoding, body, |request| self.invalidate(request)).await })
             }
+            Method::Sync => Box::pin(async move { unary(encoding, body, |request| self.sync(request)).await }),
             Method::InvalidateNamespace => {
                 Box::pin(async move { unary(encoding, body, |request| self.invalidate_namespace(request)).await })
             }
@@ -122,6 +125,17 @@ impl Handler {
         let wire::InvalidateRequest { namespace, keys } = request;
         self.finish(self.invalidating(&namespace, self.peer.engine.invalidate(&namespace, &keys)).await)?;
         Ok(Response::new(wire::InvalidateResponse {}))
+    }
+
+    async fn sync(&self, request: wire::SyncRequest) -> Result<Response<wire::SyncResponse>, Status> {
+        let wire::SyncRequest { namespace } = request;
+        let syncing = async {
+            let grant = if namespace.is_empty() { Grant::InvalidateAny } else { Grant::Invalidate(&namespace) };
+            self.peer.auth.require(self.identity, grant)?;
+            within(&mut { self.timeout }, self.peer.following.sync(&namespace)).await?
+        };
+        self.finish(syncing.await.map_err(CallError::from))?;
+        Ok(Response::new(wire::SyncResponse {}))
     }
 
     async fn invalidate_namespace(

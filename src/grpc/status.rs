@@ -15,11 +15,11 @@ fn code(error: Error) -> Code {
             Code::InvalidArgument
         }
         UnknownNamespace => Code::NotFound,
-        OriginDown | OriginTimeout | BreakerOpen | OriginBusy | CacheOnly | InvalidationUnconfirmed | GatewayBusy => {
+        OriginDown | OriginTimeout | BreakerOpen | OriginBusy | CacheOnly | InvalidationUnconfirmed | SyncUnconfirmed | GatewayBusy => {
             Code::Unavailable
         }
         RowTooLarge | ReplyTooLarge { .. } => Code::ResourceExhausted,
-        SeveralRows | QueryRejected | NoWarmQuery => Code::FailedPrecondition,
+        SeveralRows | QueryRejected | NoWarmQuery | NotFollowed => Code::FailedPrecondition,
         DeadlineExceeded => Code::DeadlineExceeded,
         Unauthenticated => Code::Unauthenticated,
         PermissionDenied => Code::PermissionDenied,

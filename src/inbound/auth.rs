@@ -15,6 +15,8 @@ pub struct Identity(Option<usize>);
 pub enum Grant<'a> {
     Read(&'a [u8]),
     Invalidate(&'a [u8]),
+    /// To invalidate in at least one namespace.
+    InvalidateAny,
     Admin,
 }
 
@@ -52,6 +54,7 @@ impl Auth {
         let granted = match grant {
             Grant::Read(namespace) => lists(&client.read, namespace),
             Grant::Invalidate(namespace) => lists(&client.invalidate, namespace),
+            Grant::InvalidateAny => !client.invalidate.is_empty(),
             Grant::Admin => client.admin,
         };
         granted.then_some(()).ok_or(Error::PermissionDenied)

@@ -23,7 +23,7 @@ pub async fn read(
     mut call: Call<'_>,
     answers: &mut [Answer],
 ) -> Result<Option<Room>, CallError> {
-    let Peer { engine, auth, account } = peer;
+    let Peer { engine, auth, account, .. } = peer;
     auth.require(identity, Grant::Read(namespace))?;
     let (mut reserved, mut rows) = (None, RowRoom::None);
     loop {

@@ -130,6 +130,7 @@ impl ConnectionPool {
         let unused = self.slots.available_permits() + self.set_aside.load(Relaxed);
         status::OriginStatus {
             name: self.name.clone(),
+            follow: None,
             breaker_open: self.breaker.is_open(),
             connections_in_use: self.config.max_connections.saturating_sub(unused) as u64,
             max_connections: self.config.max_connections as u64,

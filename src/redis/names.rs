@@ -83,6 +83,11 @@ impl Names {
         &self.settled_channel
     }
 
+    /// Both the key of an origin's follower, and the channel of its asks and answers.
+    pub fn follower(&self, origin: &str) -> String {
+        format!("{}:follow:{origin}", self.prefix)
+    }
+
     pub fn shard(&self, fold_hash: u64) -> Shard {
         Shard(if self.clustered { (fold_hash % SHARDS as u64) as usize } else { 0 })
     }

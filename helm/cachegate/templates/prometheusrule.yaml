@@ -58,6 +58,12 @@ spec:
           labels: {severity: critical, {{ $where }}}
           annotations:
             summary: {{`The breaker of origin {{ $labels.origin }} is open, so misses fail.`}}
+        - alert: CachegateOriginNotFollowed
+          expr: max by (job, origin) (cachegate_follow_unverified_namespaces{ {{- $job -}} }) > 0
+          for: 2m
+          labels: {severity: critical, {{ $where }}}
+          annotations:
+            summary: {{`Origin {{ $labels.origin }} is not followed up to now, so its cached answers are UNVERIFIED.`}}
         - alert: CachegateRedisBreakerOpen
           expr: max by (job) (cachegate_redis_breaker_open{ {{- $job -}} }) == 1
           for: 1m

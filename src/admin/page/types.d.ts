@@ -7,9 +7,15 @@ interface Status {
   l1: { entries: number; bytes: number; capacity_bytes: number };
   refresh: { running: number; workers: number; queued: number; queue_capacity: number };
   redis: Redis | null;
-  origins: { name: string; breaker_open: boolean; connections_in_use: number; max_connections: number; waiting: number }[];
+  origins: { name: string; breaker_open: boolean; connections_in_use: number; max_connections: number; waiting: number; follow: Follow | null }[];
   namespaces: Namespace[];
   policy_problems: string[];
+}
+
+interface Follow {
+  lag_ms: number;
+  unverified: string[];
+  problems: string[];
 }
 
 interface Redis {

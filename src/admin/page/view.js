@@ -67,6 +67,10 @@ function showProblems({ redis, origins, policy_problems }) {
   const problems = [
     ...(redis && !redis.leased ? ["This replica holds no lease: it is out of touch with Redis."] : []),
     ...origins.filter((origin) => origin.breaker_open).map(({ name }) => `The breaker of origin ${name} is open.`),
+    ...origins.flatMap(({ name, follow }) => [
+      ...(follow?.unverified.length ? [`Origin ${name} is not followed up to now, so cached answers of ${follow.unverified.join(", ")} are unverified.`] : []),
+      ...(follow?.problems ?? []).map((problem) => `Origin ${name}: ${problem}`),
+    ]),
     ...policy_problems,
   ];
   show("problems", ...problems.map((problem) => element("li", "", problem)));
@@ -116,8 +120,9 @@ function showOrigins({ origins }) {
     `${origin.connections_in_use} / ${origin.max_connections}`,
     count(origin.waiting),
     origin.breaker_open ? badge("bad", "open") : badge("good", "closed"),
+    origin.follow ? `${count(origin.follow.lag_ms)} ms` : "not followed",
   ]);
-  showTable("origins", ["Name", "Connections in use", "Waiting", "Breaker"], rows, "No origin is configured.");
+  showTable("origins", ["Name", "Connections in use", "Waiting", "Breaker", "Follow lag"], rows, "No origin is configured.");
 }
 
 /** @param {Status} status */

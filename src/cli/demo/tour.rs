@@ -2,7 +2,7 @@
 
 use crate::cli::client::Client;
 use crate::cli::output::{counted, label, print_line};
-use crate::pb::{BatchGetRequest, GetRequest, GetResponse, InvalidateRequest, StatusRequest};
+use crate::pb::{BatchGetRequest, GetRequest, GetResponse, StatusRequest, SyncRequest};
 use futures_util::future::try_join_all;
 use sqlx::SqliteConnection;
 use std::time::Instant;
@@ -13,6 +13,7 @@ const CROWD: usize = 500;
 
 pub async fn walk(client: Client, mut shop: SqliteConnection) -> Result<(), String> {
     let tour = Tour(client);
+    tour.sync().await.map_err(|status| tour.0.describe(status))?;
     tour.step("1. A miss reads the database", tour.show(42)).await?;
     tour.step("2. The same key again is a hit", tour.show(42)).await?;
     tour.step(&format!("3. A stampede: {CROWD} callers want one cold key at once"), tour.crowd(7)).await?;
@@ -20,8 +21,8 @@ pub async fn walk(client: Client, mut shop: SqliteConnection) -> Result<(), Stri
     tour.step(&format!("5. One BatchGet asks for {CROWD} cold keys"), tour.batch()).await?;
     let update = sqlx::raw_sql("UPDATE product SET price_cents = 499 WHERE id = 42").execute(&mut shop).await;
     update.map_err(|error| format!("cannot update the shop: {error}"))?;
-    tour.step("6. An UPDATE sets the price to 499, but the cache has not been told", tour.show(42)).await?;
-    tour.step("7. Once Invalidate returns, the old row is gone for good", tour.invalidate_and_show(42)).await
+    let title = "6. An UPDATE sets the price to 499. Nothing is invalidated by hand, and Sync names no key";
+    tour.step(title, tour.sync_and_show(42)).await
 }
 
 struct Tour(Client);
@@ -64,9 +65,12 @@ impl Tour {
         Ok(summarize(&self.0.cache().batch_get(self.0.request(request)).await?.into_inner().results))
     }
 
-    async fn invalidate_and_show(&self, key: u32) -> Result<String, Status> {
-        let request = InvalidateRequest { namespace: NAMESPACE.into(), keys: vec![key.to_string()] };
-        self.0.cache().invalidate(self.0.request(request)).await?;
+    async fn sync(&self) -> Result<(), Status> {
+        self.0.cache().sync(self.0.request(SyncRequest::default())).await.map(drop)
+    }
+
+    async fn sync_and_show(&self, key: u32) -> Result<String, Status> {
+        self.sync().await?;
         self.show(key).await
     }
 }

@@ -125,6 +125,13 @@ impl Answers for InvalidateNamespaceResponse {
     }
 }
 
+impl Answers for wire::SyncResponse {
+    fn answers(&self) -> &[Answer] {
+        let Self {} = self;
+        &[]
+    }
+}
+
 pub struct Lean<Reply, Request>(PhantomData<fn() -> (Reply, Request)>);
 
 impl<Reply, Request> Default for Lean<Reply, Request> {

@@ -252,6 +252,10 @@ impl Gateway {
         self.cache().invalidate_namespace(self.request(request)).await.map(drop)
     }
 
+    pub async fn sync(&self, namespace: &str) -> Result<(), Status> {
+        self.cache().sync(self.request(pb::SyncRequest { namespace: namespace.into() })).await.map(drop)
+    }
+
     pub async fn status(&self) -> pb::StatusResponse {
         self.admin().status(self.request(pb::StatusRequest {})).await.unwrap().into_inner()
     }

@@ -1,0 +1,175 @@
+//! Promises 8 and 9 through whole gateways: a followed change needs no Invalidate, and Sync is final.
+
+use crate::support::database::Database;
+use crate::support::gateway::{Gateway, PRODUCT, Setup, shop_config};
+use crate::support::process::eventually;
+use crate::support::proxy::Proxy;
+use crate::support::redis::Redis;
+use crate::support::shop::{fresh, read};
+use crate::support::sqlite::failure;
+use cachegate::config::Driver;
+use cachegate::pb::{FollowStatus, Freshness, Tier};
+use tonic::Code;
+
+on_each_database!(a_change_is_seen_without_an_invalidate);
+on_each_server!(
+    a_take_over_misses_nothing_and_keeps_the_cache,
+    a_database_restart_misses_nothing_and_keeps_the_cache,
+    a_follower_that_is_cut_off_ends_freshness,
+    a_replica_vouches_only_for_a_policy_that_the_follower_covers,
+);
+
+const BEAR_DOUBT: &str = "unverified_for: 1h\n";
+
+async fn create_products(database: &Database) {
+    database.create_products(100).await;
+    if database.driver == Driver::Postgres {
+        database.execute("CREATE PUBLICATION cachegate FOR ALL TABLES").await;
+    }
+}
+
+async fn rename(database: &Database, id: u64, name: &str) {
+    database.execute(&format!("UPDATE product SET name = '{name}' WHERE id = {id}")).await;
+}
+
+async fn follow_status(gateway: &Gateway) -> FollowStatus {
+    gateway.status().await.origins.remove(0).follow.unwrap()
+}
+
+async fn synced(gateway: &Gateway) {
+    eventually("Sync succeeds", async || gateway.sync("product").await.is_ok()).await;
+}
+
+async fn replica(config: &str, policy: &str) -> Gateway {
+    let gateway = Gateway::start(config, &[("product", policy)]).await;
+    synced(&gateway).await;
+    gateway
+}
+
+fn followed(database: &Database) -> String {
+    shop_config(&database.url()) + "    follow: true\n"
+}
+
+async fn l1_hits(gateway: &Gateway) -> usize {
+    let answers = gateway.batch_get("product", 1..=100).await.unwrap();
+    answers.iter().filter(|answer| (answer.tier(), answer.freshness()) == (Tier::L1, Freshness::Fresh)).count()
+}
+
+async fn a_change_is_seen_without_an_invalidate(database: Database) {
+    create_products(&database).await;
+    let by_hand = format!("{PRODUCT}follow: false");
+    let setup = Setup::new(&followed(&database)).policy("product", PRODUCT).policy("by_hand", &by_hand);
+    let checked = setup.command("check").output().unwrap();
+    assert!(
+        checked.status.success() && String::from_utf8_lossy(&checked.stdout).contains("invalidates"),
+        "{checked:?}"
+    );
+    let gateway = setup.start().await;
+    synced(&gateway).await;
+    assert_eq!([l1_hits(&gateway).await, l1_hits(&gateway).await], [0, 100]);
+    gateway.get("by_hand", 7).await.unwrap();
+
+    rename(&database, 7, "unasked").await;
+    eventually("the change is seen", async || read(&gateway, 7).await.0 == "unasked").await;
+    for round in 0..50 {
+        rename(&database, 7, &format!("round {round}")).await;
+        gateway.sync("").await.unwrap();
+        assert_eq!(read(&gateway, 7).await, fresh(&format!("round {round}"), Tier::Origin));
+    }
+    if database.driver != Driver::Sqlite {
+        assert_eq!((l1_hits(&gateway).await, follow_status(&gateway).await.changes), (100, 51));
+    }
+    assert!(gateway.get("by_hand", 7).await.unwrap().json.contains("product 7"));
+    assert_eq!(failure(gateway.sync("by_hand").await), (Code::FailedPrecondition, "NOT_FOLLOWED".into()));
+    assert_eq!(failure(gateway.sync("missing").await).0, Code::NotFound);
+
+    database
+        .execute("ALTER TABLE product RENAME COLUMN name TO old; ALTER TABLE product ADD name TEXT DEFAULT 'added'")
+        .await;
+    synced(&gateway).await;
+    assert_eq!(read(&gateway, 8).await.0, "added");
+}
+
+async fn a_take_over_misses_nothing_and_keeps_the_cache(database: Database) {
+    create_products(&database).await;
+    let redis = Redis::start().await;
+    let config = followed(&database) + &redis.config();
+    let mut fleet = Vec::new();
+    for _ in 0..4 {
+        fleet.push(replica(&config, PRODUCT).await);
+    }
+    for (id, fault) in [(1, "TERM"), (2, "KILL"), (3, "STOP")] {
+        // The position is stored a moment after the first barrier.
+        let is_stored = async || redis.call::<String>("HGET cachegate:follow:shop progress").await.contains("product");
+        eventually("the progress is stored", is_stored).await;
+        let mut follower = None;
+        for (index, gateway) in fleet.iter().enumerate() {
+            l1_hits(gateway).await;
+            follower = follower.or(follow_status(gateway).await.is_follower.then_some(index));
+        }
+        let mut follower = fleet.remove(follower.expect("one replica follows"));
+        match fault {
+            "STOP" => follower.process.pause(),
+            signal => follower.process.end(signal),
+        }
+        rename(&database, id, fault).await;
+        synced(&fleet[0]).await;
+        for gateway in &fleet {
+            synced(gateway).await;
+            assert_eq!(read(gateway, id).await.0, fault);
+            assert!(l1_hits(gateway).await >= 97, "after {fault}");
+        }
+    }
+}
+
+async fn a_database_restart_misses_nothing_and_keeps_the_cache(mut database: Database) {
+    create_products(&database).await;
+    let redis = Redis::start().await;
+    let gateway = replica(&(followed(&database) + &redis.config()), PRODUCT).await;
+    let is_stored = async || redis.call::<String>("HGET cachegate:follow:shop progress").await.contains("product");
+    eventually("the progress is stored", is_stored).await;
+    l1_hits(&gateway).await;
+    gateway.process.pause();
+    database.restart().await;
+    rename(&database, 7, "meanwhile").await;
+    gateway.process.resume();
+    synced(&gateway).await;
+    assert_eq!(read(&gateway, 7).await.0, "meanwhile");
+    assert_eq!(l1_hits(&gateway).await, 100);
+}
+
+async fn a_follower_that_is_cut_off_ends_freshness(database: Database) {
+    create_products(&database).await;
+    let proxy = Proxy::start(database.port()).await;
+    let follow = format!("    follow: {{url: '{}', max_lag: 1s}}\n", database.url_through(proxy.port()));
+    let gateway = replica(&(shop_config(&database.url()) + &follow), &format!("{PRODUCT}{BEAR_DOUBT}")).await;
+    read(&gateway, 7).await;
+    proxy.blackhole();
+    rename(&database, 7, "unheard").await;
+    assert_eq!(failure(gateway.sync("product").await), (Code::Unavailable, "SYNC_UNCONFIRMED".into()));
+    // That Sync has waited for `max_lag`.
+    assert_eq!(read(&gateway, 7).await, ("product 7".into(), Tier::L1, Freshness::Unverified));
+    assert_eq!(follow_status(&gateway).await.unverified, ["product"]);
+    proxy.heal();
+    synced(&gateway).await;
+    assert_eq!(read(&gateway, 7).await.0, "unheard");
+}
+
+async fn a_replica_vouches_only_for_a_policy_that_the_follower_covers(database: Database) {
+    create_products(&database).await;
+    database
+        .execute("CREATE TABLE other (id BIGINT PRIMARY KEY, name TEXT); INSERT INTO other VALUES (7, 'old')")
+        .await;
+    let redis = Redis::start().await;
+    let config = followed(&database) + &redis.config();
+    let mut old = replica(&config, PRODUCT).await;
+    let new = Gateway::start(&config, &[("product", &(PRODUCT.replace("product", "other") + BEAR_DOUBT))]).await;
+    read(&new, 7).await;
+    database.execute("UPDATE other SET name = 'new'").await;
+    old.sync("product").await.unwrap();
+    assert_eq!(read(&new, 7).await, ("old".into(), Tier::L1, Freshness::Unverified));
+
+    old.process.end("TERM");
+    synced(&new).await;
+    assert_eq!(read(&new, 7).await, fresh("new", Tier::Origin));
+}
