@@ -27,7 +27,7 @@ pub use problems::suggest;
 pub use reference::FileKind;
 pub use scalar::{is_identifier, is_name, parse_duration};
 pub use settings::{
-    BreakerConfig, ClientConfig, Config, ConnectionsConfig, FollowConfig, OriginConfig, RedisConfig, RedisTls,
+    BreakerConfig, ClientConfig, Config, ConnectionsConfig, DEFAULT_PUBLICATION, FollowConfig, OriginConfig, RedisConfig, RedisTls,
     RefreshConfig, Secret, ShutdownConfig, TlsConfig, Topology,
 };
 pub use urls::{SEVERAL_HOSTS, origin as origin_url};

@@ -3,6 +3,7 @@ admin_listen: 0.0.0.0:9464
 origins:
   shop:
     url: ${DATABASE_URL}
+    follow: true
 redis:
   url: ${REDIS_URL}
 auth:

@@ -35,6 +35,7 @@ services:
       MYSQL_PASSWORD: ${DATABASE_PASSWORD}
     volumes:
       - ./shop.sql:/docker-entrypoint-initdb.d/shop.sql:ro
+      - ./follow.sql:/docker-entrypoint-initdb.d/follow.sql:ro
     healthcheck:
       # Over TCP, which opens only once shop.sql has run.
       test: [CMD, mysqladmin, ping, --host=127.0.0.1]

@@ -1,8 +1,9 @@
 //! `cachegate init`.
 
 use super::output::{print, printable};
-use crate::config::{self, BreakerConfig, Driver, OriginConfig, Secret};
+use crate::config::{self, BreakerConfig, DEFAULT_PUBLICATION, Driver, FollowConfig, OriginConfig, Secret};
 use crate::entry::Value;
+use crate::follow;
 use crate::key::{KeyPart, KeyRules};
 use crate::origin::{Origin, Table};
 use crate::policy::Policy;
@@ -43,16 +44,23 @@ pub async fn run(args: Args) -> Result<(), String> {
     if let Some(file) = [CONFIG, &policy_file, &other_spelling].iter().find(|file| fs::symlink_metadata(file).is_ok()) {
         return Err(format!("{file} already exists, so nothing was written"));
     }
+    let obstacles = obstacles_to_following(driver, &url, &policy).await;
     let url = without_password(if driver == Driver::Sqlite { &args.url } else { url.expose() });
     fs::create_dir_all("namespaces").map_err(|error| format!("cannot make the folder namespaces: {error}"))?;
     create(&policy_file, &policy_text(&policy))?;
-    create(CONFIG, &config_text(&url))?;
+    create(CONFIG, &config_text(&url, obstacles.is_empty()))?;
 
     let password = if url.contains(PASSWORD) { "DATABASE_PASSWORD='the password, as in the URL' " } else { "" };
     let key: Vec<_> = table.key.iter().map(|(column, _)| plain_name(column).to_uppercase()).collect();
     let key = if let [column] = &key[..] { column.clone() } else { format!("'[{}]'", key.join(",")) };
+    let following = if obstacles.is_empty() {
+        "The gateway follows the database, so changes need no Invalidate.".into()
+    } else {
+        let listed: String = obstacles.iter().map(|obstacle| format!("\n  {}", printable(obstacle))).collect();
+        format!("Call Invalidate after each change, or mend this and set `follow: true`:{listed}")
+    };
     print(format!(
-        "Wrote {CONFIG} and {policy_file}. Next:\n\n  {password}cachegate serve\n  cachegate get {namespace} {key}\n"
+        "Wrote {CONFIG} and {policy_file}. {following}\nNext:\n\n  {password}cachegate serve\n  cachegate get {namespace} {key}\n"
     ))
 }
 
@@ -77,6 +85,12 @@ async fn tried_policy(origin: &Arc<Origin>, written: &str, driver: Driver) -> Re
         ));
     }
     Ok((table, policy))
+}
+
+async fn obstacles_to_following(driver: Driver, url: &Secret, policy: &Policy) -> Vec<String> {
+    let follow = FollowConfig { url: url.clone(), password: None, max_lag: TIMEOUT, publication: DEFAULT_PUBLICATION.into() };
+    let config = OriginConfig { follow: Some(follow), ..patient(driver, url.clone()) };
+    follow::check(&config, None, Some(&[policy])).await.into_iter().filter_map(Result::err).collect()
 }
 
 fn patient(driver: Driver, url: Secret) -> OriginConfig {
@@ -111,10 +125,10 @@ fn without_password(text: &str) -> String {
     escaped(url.as_str()).replace(&mark, PASSWORD)
 }
 
-fn config_text(url: &str) -> String {
+fn config_text(url: &str, follows: bool) -> String {
     format!(
         "listen: 127.0.0.1:50051\nadmin_listen: 127.0.0.1:9464\n\n\
-         origins:\n  main:\n    url: {}\n\n\
+         origins:\n  main:\n    url: {}\n    follow: {follows}\n\n\
          # More than one replica needs Redis.\n# redis:\n#   url: redis://127.0.0.1:6379\n",
         yaml_string(url)
     )

@@ -60,6 +60,8 @@ pub struct OriginConfig {
     pub follow: Option<FollowConfig>,
 }
 
+pub const DEFAULT_PUBLICATION: &str = "cachegate";
+
 #[derive(Clone, Debug)]
 pub struct FollowConfig {
     /// The origin's own, unless the config gives others. So is the password.

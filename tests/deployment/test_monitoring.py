@@ -102,6 +102,7 @@ SERIES = {
         "cachegate_refresh_queue_capacity{}": ("100x40", "100x40"),
     },
     "CachegateOriginBreakerOpen": {"cachegate_origin_breaker_open{}": ("0x40", "1x40")},
+    "CachegateOriginNotFollowed": {'cachegate_follow_unverified_namespaces{origin="shop"}': ("0x30", "1x30")},
     "CachegateRedisBreakerOpen": {"cachegate_redis_breaker_open{}": ("0x40", "1x40")},
     "CachegateLeaseLost": {"cachegate_lease_held{}": ("1x40", "0x40")},
     "CachegateRedisMemoryHigh": {

@@ -1,5 +1,6 @@
 //! The fields of `cachegate.yaml`.
 
+use crate::config::settings::DEFAULT_PUBLICATION;
 use crate::config::spec::{
     ADDRESS, BOOL, Field, Kind, NAME, TEXT, VERBATIM, default, duration, group, int, optional, required, size,
 };
@@ -57,7 +58,7 @@ const FOLLOW: &[Field] = &[
         "5s",
         "While the follower is further behind, cached answers are UNVERIFIED.",
     ),
-    default("publication", TEXT, "cachegate", "PostgreSQL's publication of the tables."),
+    default("publication", TEXT, DEFAULT_PUBLICATION, "PostgreSQL's publication of the tables."),
 ];
 
 const BREAKER: &[Field] = &[

@@ -1,0 +1,2 @@
+-- Lets the gateway read the binlog.
+GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO 'cachegate'@'%';
