@@ -10,6 +10,7 @@ mod folder;
 mod gateway;
 mod grants;
 mod inspect;
+mod key;
 mod policy;
 mod problems;
 mod reference;

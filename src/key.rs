@@ -1,5 +1,6 @@
 //! Keys: what callers may send, and the one spelling under which each is cached.
 
+mod composite;
 mod fold;
 mod part;
 mod pattern;

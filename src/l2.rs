@@ -3,7 +3,9 @@
 mod format;
 mod large;
 mod links;
+mod place;
 mod read;
+mod scripts;
 mod section;
 mod session;
 mod shard;

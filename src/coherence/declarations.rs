@@ -3,7 +3,7 @@
 //! The text is JSON that version 0.1.0 reads and writes too: for each namespace, the rules that its invalidation sets
 //! off. A rule from a namespace to itself carries the rest of its declaration, of which 0.1.0 heeds the lag.
 
-use crate::key::KeyRules;
+use crate::key::{KeyPart, KeyRules};
 use crate::policy::{Policy, Scope};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -106,12 +106,21 @@ impl Declarations {
     }
 }
 
-/// All that decides which entry a caller's text names: `int`, `[shop:int,sku:string]`, or nothing.
+/// All that decides which entry a caller's text names: `int`, `[shop:int=1,page:int:variant]`, or nothing.
 fn key_shape(key: &KeyRules) -> String {
     if !key.composite {
         return key.parts.first().map_or("", |part| part.kind.name()).into();
     }
-    let parts: Vec<_> = key.parts.iter().map(|part| format!("{}:{}", part.name, part.kind.name())).collect();
+    let describe = |part: &KeyPart| {
+        let (name, kind) = (&part.name, part.kind.name());
+        match &part.default {
+            // A variant's default does not decide what is invalidated.
+            _ if part.variant => format!("{name}:{kind}:variant"),
+            Some(default) => format!("{name}:{kind}={}", default.to_json()),
+            None => format!("{name}:{kind}"),
+        }
+    };
+    let parts: Vec<_> = key.parts.iter().map(describe).collect();
     format!("[{}]", parts.join(","))
 }
 

@@ -3,7 +3,7 @@
 use super::environment::{Variables, expand};
 use super::problems::{Place, Problems, closest, suggest};
 use super::scalar::{NAME_RULE, is_name};
-use super::spec::{BOOL, Field, Kind, LeftOut};
+use super::spec::{BOOL, Field, Kind, LeftOut, VERBATIM};
 use super::yaml::{self, Entry, Node, Shape};
 use serde::de::DeserializeOwned;
 
@@ -43,7 +43,7 @@ impl Checked {
         !matches!(self.value, Value::Missing)
     }
 
-    /// Whether it is the word of a `Kind::WordOr`.
+    /// Whether it is the word of a `Kind::WordOr`, or the `null` of a `Kind::ScalarOrNull`.
     pub fn is_word(&self) -> bool {
         matches!(self.value, Value::Word)
     }
@@ -101,6 +101,8 @@ impl Checker<'_> {
     fn value(&mut self, node: &Node, kind: Kind, place: &Place) -> Result<Value, String> {
         Ok(match (kind, &node.shape) {
             (Kind::Json, _) => Value::Scalar(node.to_json().into()),
+            (Kind::ScalarOrNull, Shape::Null) => Value::Word,
+            (Kind::ScalarOrNull, _) => self.value(node, VERBATIM, place)?,
             (Kind::WordOr(word, _), Shape::Scalar { text, .. })
                 if self.expand(text)?.trim().eq_ignore_ascii_case(word) =>
             {
@@ -152,7 +154,8 @@ impl Checker<'_> {
         let checked = fields.iter().map(|field| {
             let entry = entries.iter().find(|entry| entry.name == field.name);
             let place = place.child(field.name, entry.map_or(place.line, |entry| entry.line));
-            match entry.filter(|entry| !matches!(entry.value.shape, Shape::Null)) {
+            let takes_null = matches!(field.kind, Kind::ScalarOrNull);
+            match entry.filter(|entry| takes_null || !matches!(entry.value.shape, Shape::Null)) {
                 Some(entry) => self.check(&entry.value, field.kind, field.name, place),
                 // One slip is one problem: the field is not also reported as missing.
                 None if entry.is_none() && misspelt.contains(&field.name) => {

@@ -186,10 +186,12 @@ fn check_links(parsed: &Unlinked, keys: &BTreeMap<String, Option<KeyRules>>, pro
     }
 }
 
-/// Whether a key of one namespace can also be a key of the other.
+/// Whether a group of one namespace can also be a group of the other.
 fn spelt_alike(one: &KeyRules, other: &KeyRules) -> bool {
-    let quoted = |rules: &KeyRules| -> Vec<bool> {
-        rules.parts.iter().map(|part| rules.composite && part.kind != KeyType::Int).collect()
-    };
-    one.composite == other.composite && quoted(one) == quoted(other)
+    if !one.composite && !other.composite {
+        return one.parts.len() == other.parts.len();
+    }
+    let ints = |rules: &KeyRules| -> Vec<bool> { rules.group_parts().map(|part| part.kind == KeyType::Int).collect() };
+    // A plain key may name a group of one part.
+    (one.composite == other.composite || one.has_variants() || other.has_variants()) && ints(one) == ints(other)
 }

@@ -2,9 +2,9 @@
 
 use super::checked::Checked;
 use super::fields;
+use super::key::key_rules;
 use super::problems::{Place, Problems, suggest};
-use super::scalar::is_identifier;
-use crate::key::{KeyPart, KeyRules, KeyType, Pattern};
+use crate::key::KeyRules;
 use crate::policy::{BloomPolicy, FollowPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
 use crate::sql::{Driver, TOO_MANY_OPERATORS, check_parameters};
 use std::collections::BTreeMap;
@@ -27,6 +27,8 @@ pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &
     let key = key_rules(root.at("key"), problems);
     if root.at("bloom").given && key.as_ref().is_some_and(|key| key.parts.is_empty()) {
         problems.add(&root.at("bloom").place, "needs a `key`");
+    } else if root.at("bloom").given && key.as_ref().is_some_and(|key| key.group_parts().count() == 0) {
+        problems.add(&root.at("bloom").place, "needs a part of the key that is no variant");
     }
     if let Some(Some(driver)) = origins.get(&origin) {
         check_sql(&root, *driver, key.as_ref(), problems);
@@ -117,72 +119,5 @@ fn policy(
             let tables = follow.at("tables");
             FollowPolicy { tables: tables.given.then(|| tables.children().iter().filter_map(Checked::value).collect()) }
         }),
-    }
-}
-
-/// `None` if the parts cannot be told.
-fn key_rules(key: &Checked, problems: &mut Problems) -> Option<KeyRules> {
-    if !key.is_valid() {
-        return (!key.given).then(KeyRules::default);
-    }
-    let (listed, visible) = (key.at("parts"), key.get("visible"));
-    if !listed.given {
-        if !key.at("type").given {
-            problems.add(&key.at("type").place, "is required: `int`, `string` or `uuid` (or give `key.parts`)");
-        }
-        return Some(KeyRules { parts: vec![key_part("key", key, problems)?], composite: false, visible });
-    }
-    for field in ["type", "min", "max", "pattern"].map(|name| key.at(name)).into_iter().filter(|field| field.given) {
-        problems.add(&field.place, "belongs inside each of `parts`");
-    }
-    if listed.is_valid() && listed.children().is_empty() {
-        problems.add(&listed.place, "needs at least one entry");
-    }
-    let mut parts = Vec::new();
-    for part in listed.children() {
-        let Some(name) = part.at("name").value::<String>() else { continue };
-        if !is_identifier(&name) {
-            problems.add(&part.at("name").place, "must be ASCII letters, digits and `_`, not starting with a digit");
-        } else if parts.iter().any(|other: &KeyPart| other.name == name) {
-            problems.add(&part.at("name").place, "another part has this name");
-        } else {
-            parts.extend(key_part(&name, part, problems));
-        }
-    }
-    (!parts.is_empty() && parts.len() == listed.children().len()).then_some(KeyRules {
-        parts,
-        composite: true,
-        visible,
-    })
-}
-
-fn key_part(name: &str, part: &Checked, problems: &mut Problems) -> Option<KeyPart> {
-    let (min, max) = (part.at("min").value(), part.at("max").value());
-    if min.zip(max).is_some_and(|(min, max)| min > max) {
-        problems.add(&part.at("max").place, "is less than `min`");
-    }
-    let pattern = part
-        .at("pattern")
-        .value::<String>()
-        .and_then(|pattern| compile(&pattern).map_err(|message| problems.add(&part.at("pattern").place, message)).ok());
-    let type_name: String = part.at("type").value()?;
-    for (field, needs) in [("min", "int"), ("max", "int"), ("pattern", "string")] {
-        if part.at(field).given && type_name != needs {
-            problems.add(&part.at(field).place, format!("applies only to `type: {needs}`"));
-        }
-    }
-    let kind = match type_name.as_str() {
-        "int" => KeyType::Int,
-        "uuid" => KeyType::Uuid,
-        _ => KeyType::String,
-    };
-    Some(KeyPart { name: name.into(), kind, min, max, pattern, variant: false })
-}
-
-fn compile(written: &str) -> Result<Pattern, String> {
-    // A YAML block ends in a line break, which would make every key absent.
-    match written.trim_end_matches('\n') {
-        "" => Err("is empty, so no key would match".into()),
-        pattern => Pattern::new(pattern),
     }
 }

@@ -37,6 +37,7 @@ impl FileKind {
     fn schema(self, kind: Kind) -> Value {
         match kind {
             Kind::Json => json!({}),
+            Kind::ScalarOrNull => json!({"type": ["string", "integer", "boolean"]}),
             Kind::Scalar(scalar @ (Scalar::Bool | Scalar::Int(..))) if self == Self::Config => {
                 json!({"anyOf": [scalar_schema(scalar), {"type": "string", "pattern": "\\$\\{"}]})
             }
@@ -100,7 +101,7 @@ fn scalar_schema(scalar: Scalar) -> Value {
 
 fn add_rows(table: &mut String, path: &str, kind: Kind) {
     match kind {
-        Kind::Scalar(_) | Kind::Json => {}
+        Kind::Scalar(_) | Kind::Json | Kind::ScalarOrNull => {}
         Kind::List(item) => add_rows(table, &format!("{path}[]"), *item),
         Kind::Named(each) => add_rows(table, &format!("{path}.NAME"), *each),
         Kind::WordOr(_, other) => add_rows(table, path, *other),
@@ -122,6 +123,7 @@ fn add_rows(table: &mut String, path: &str, kind: Kind) {
 fn describe(kind: Kind) -> String {
     match kind {
         Kind::Json => "any".into(),
+        Kind::ScalarOrNull => "one value, or `null`".into(),
         Kind::List(_) => "list".into(),
         Kind::Named(_) | Kind::Section(_) => "mapping".into(),
         Kind::Switch(_) => "boolean or mapping".into(),

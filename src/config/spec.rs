@@ -24,6 +24,8 @@ pub enum Kind {
     Scalar(Scalar),
     /// Any value, kept as compact JSON.
     Json,
+    /// One value, kept as written. Here `null` is a value, and does not leave the field out.
+    ScalarOrNull,
     List(&'static Kind),
     /// A mapping whose names the user chooses.
     Named(&'static Kind),

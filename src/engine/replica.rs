@@ -223,10 +223,8 @@ impl Engine {
         check_count(keys, MAX_INVALIDATE_KEYS)?;
         let namespace = self.namespace(namespace)?;
         // A key that this policy rules out is sent too: another replica's policy may admit it.
-        let parse = |(index, sent): (usize, &Bytes)| match namespace.policy().key.parse_with_fold(sent) {
-            Ok((parsed, fold)) => Ok((parsed.into_key(), fold)),
-            Err(error) => Err(error.at(index)),
-        };
+        let rules = &namespace.policy().key;
+        let parse = |(index, sent): (usize, &Bytes)| rules.parse_group(sent).map_err(|error| error.at(index));
         let (keys, folds): (Vec<_>, _) = keys.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
         let target = if self.are_plain(&namespace, &keys) { Target::Keys(folds) } else { Target::Whole };
         Ok(self.invalidate_in(&namespace, target).await?)
@@ -252,8 +250,8 @@ impl Engine {
         };
         // A string may be a UUID to a dependent, which keeps it under another spelling.
         let keep_their_folds_in = |dependent: &Namespace| {
-            let there = |key: &Key| dependent.policy().key.parse(key.as_str().as_bytes());
-            keys.iter().all(|key| there(key).ok().is_none_or(|there| there.key().fold_hash() == key.fold_hash()))
+            let there = |key: &Key| dependent.policy().key.group_like(&policy.key.group_values(key));
+            keys.iter().all(|key| there(key).is_none_or(|there| there.fold_hash() == key.fold_hash()))
         };
         let dependents = self.invalidator.sharing_keys_with(&policy.namespace);
         let mut dependents = dependents.iter().map(|id| namespaces.get(id).map(|known| &**known));

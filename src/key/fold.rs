@@ -19,11 +19,22 @@ impl Folded {
         }
         let elements = text.starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(text).ok()).flatten();
         let Some(elements) = elements else { return Self(fold_part(text)) };
-        let parts = elements.iter().map(|json| match serde_json::from_str::<String>(json.get()) {
-            Ok(text) => fold_part(&text),
-            Err(_) => fold_part(json.get()),
-        });
-        Self(parts.collect::<Vec<_>>().join("\u{1f}").into())
+        Self::of_parts(elements.iter().map(|json| match serde_json::from_str::<String>(json.get()) {
+            Ok(text) => text.into(),
+            Err(_) => json.get().into(),
+        }))
+    }
+
+    /// The same as `of` gives for the JSON array of these texts.
+    pub(super) fn of_parts(texts: impl Iterator<Item = CompactString>) -> Self {
+        let mut folded = CompactString::default();
+        for (position, text) in texts.enumerate() {
+            if position > 0 {
+                folded.push('\u{1f}');
+            }
+            folded.push_str(&fold_part(&text));
+        }
+        Self(folded)
     }
 
     pub fn as_str(&self) -> &str {

@@ -12,6 +12,7 @@ pub enum KeyType {
     Int,
     String,
     Uuid,
+    Bool,
 }
 
 impl KeyType {
@@ -21,6 +22,7 @@ impl KeyType {
             Self::Int => "int",
             Self::String => "string",
             Self::Uuid => "uuid",
+            Self::Bool => "bool",
         }
     }
 }
@@ -35,15 +37,21 @@ pub struct KeyPart {
     pub pattern: Option<Pattern>,
     /// It picks among answers that are invalidated together, as a page number does.
     pub variant: bool,
+    /// Stands in where a JSON object leaves the part out.
+    pub default: Option<KeyValue>,
 }
 
 impl KeyPart {
     pub fn new(name: &str, kind: KeyType) -> Self {
-        Self { name: name.into(), kind, min: None, max: None, pattern: None, variant: false }
+        Self { name: name.into(), kind, min: None, max: None, pattern: None, variant: false, default: None }
+    }
+
+    pub fn may_be_null(&self) -> bool {
+        self.default == Some(KeyValue::Null)
     }
 
     #[inline]
-    pub(super) fn admits(&self, value: &KeyValue) -> bool {
+    pub fn admits(&self, value: &KeyValue) -> bool {
         match value {
             KeyValue::Int(int) => {
                 // No column holds more than 64 bits.
@@ -51,7 +59,7 @@ impl KeyPart {
                 (self.min.unwrap_or(least).max(least)..=self.max.unwrap_or(most).min(most)).contains(int)
             }
             KeyValue::Text(text) => self.pattern.as_ref().is_none_or(|pattern| pattern.matches(text)),
-            KeyValue::Uuid(_) => true,
+            KeyValue::Uuid(_) | KeyValue::Bool(_) | KeyValue::Null => true,
         }
     }
 }
@@ -63,6 +71,9 @@ pub enum KeyValue {
     Int(i128),
     Text(CompactString),
     Uuid(Uuid),
+    Bool(bool),
+    /// Only of a part with `default: null`.
+    Null,
 }
 
 impl KeyValue {
@@ -78,6 +89,7 @@ impl KeyValue {
             KeyType::String if text.contains('\0') => Err(Error::InvalidKey("contains NUL")),
             KeyType::String => Ok(Self::Text(text.into())),
             KeyType::Uuid => Uuid::try_parse(text).map(Self::Uuid).map_err(|_| Error::InvalidKey("not a UUID")),
+            KeyType::Bool => text.parse().map(Self::Bool).map_err(|_| Error::InvalidKey("neither true nor false")),
         }
     }
 
@@ -86,6 +98,16 @@ impl KeyValue {
             Self::Int(int) => int.to_compact_string(),
             Self::Text(text) => text.clone(),
             Self::Uuid(uuid) => uuid.to_compact_string(),
+            Self::Bool(bool) => bool.to_compact_string(),
+            Self::Null => "null".into(),
+        }
+    }
+
+    /// As an element of a composite key.
+    pub fn to_json(&self) -> CompactString {
+        match self {
+            Self::Int(_) | Self::Bool(_) | Self::Null => self.spelling(),
+            Self::Text(_) | Self::Uuid(_) => serde_json::Value::from(self.spelling().as_str()).to_compact_string(),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! From what a caller sends to a `Key`.
 
+use super::composite;
 use super::fold::{self, Folded};
 use super::part::{KeyPart, KeyType, KeyValue, KeyValues};
 use crate::error::Error;
-use compact_str::{CompactString, format_compact};
-use serde_json::value::RawValue;
+use compact_str::CompactString;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ pub const MAX_KEY_BYTES: usize = 1024;
 /// Hangul triples in the fold. Only ligatures and signs for whole words grow more, up to eleven times.
 const MAX_FOLD_BYTES: usize = 3 * MAX_KEY_BYTES;
 
-/// A valid key in its canonical spelling.
+/// A valid key in its canonical spelling, or a group: the parts of a key that are no variants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     text: CompactString,
@@ -30,12 +30,14 @@ impl Key {
         &self.text
     }
 
-    /// Worked out anew, since L1 keeps keys and should not keep their folds.
+    /// Of a group, or of a key without variants. `KeyRules::fold` takes any key.
     pub fn folded(&self) -> Folded {
-        Folded::of(&self.text)
+        let folded = Folded::of(&self.text);
+        debug_assert_eq!(folded.hash(), self.fold_hash, "a key with variants needs its rules to be folded");
+        folded
     }
 
-    /// Equal for all spellings that a database may take for the same key.
+    /// Equal for all variants of a group, and all spellings that a database may take for the same.
     pub fn fold_hash(&self) -> u64 {
         self.fold_hash
     }
@@ -79,7 +81,7 @@ impl Parsed {
 pub struct KeyRules {
     /// None for a query without parameters; one named `key` for a plain key.
     pub parts: Vec<KeyPart>,
-    /// Whether callers send a JSON array.
+    /// Whether callers send JSON.
     pub composite: bool,
     pub visible: bool,
 }
@@ -99,29 +101,51 @@ impl KeyRules {
                 let key = Key { text: text.into(), fold_hash: hash, hash };
                 Ok(Parsed::new(key, part.admits(&KeyValue::Int(number.into()))))
             }
-            _ => Ok(self.parse_text(text)?.0),
+            _ => self.parse_text(text),
         }
     }
 
-    /// The key to invalidate for these values, which are those of the parts that are no variants, in their order.
-    pub fn group(&self, values: &[KeyValue]) -> Key {
-        self.join(values)
-    }
-
-    /// As `parse`, for a caller that needs the fold too.
-    pub fn parse_with_fold(&self, sent: &[u8]) -> Result<(Parsed, Folded), Error> {
-        self.parse_text(checked_text(sent)?)
-    }
-
-    fn parse_text(&self, text: &str) -> Result<(Parsed, Folded), Error> {
+    fn parse_text(&self, text: &str) -> Result<Parsed, Error> {
         let values = self.split(text)?;
-        let spelling = self.spelling(&values);
-        let folded = Folded::of(&spelling);
-        if folded.as_str().len() > MAX_FOLD_BYTES {
-            return Err(Error::InvalidKey("longer than 3 KiB with its ligatures spelled out"));
-        }
+        let folded = checked_fold(self.fold_values(self.without_variants(&values)))?;
         let is_admitted = self.parts.iter().zip(&values).all(|(part, value)| part.admits(value));
-        Ok((Parsed::new(Key::new(spelling, &folded), is_admitted), folded))
+        Ok(Parsed::new(Key::new(self.spelling(&values), &folded), is_admitted))
+    }
+
+    /// What an Invalidate names, with its fold. It may send a whole key, or leave the variants out.
+    pub fn parse_group(&self, sent: &[u8]) -> Result<(Key, Folded), Error> {
+        let values = self.split_group(checked_text(sent)?)?;
+        let folded = checked_fold(self.fold_values(values.iter()))?;
+        Ok((Key::new(self.spelling(&values), &folded), folded))
+    }
+
+    pub fn has_variants(&self) -> bool {
+        self.parts.iter().any(|part| part.variant)
+    }
+
+    /// The parts that are no variants.
+    pub fn group_parts(&self) -> impl Iterator<Item = &KeyPart> {
+        self.parts.iter().filter(|part| !part.variant)
+    }
+
+    /// The key of these values, which are in the order of `parts`.
+    pub fn join(&self, values: &[KeyValue]) -> Key {
+        Key::new(self.spelling(values), &self.fold_values(self.without_variants(values)))
+    }
+
+    /// The key to invalidate for these values, which are in the order of `group_parts`. It cannot be loaded.
+    pub fn group(&self, values: &[KeyValue]) -> Key {
+        Key::new(self.spelling(values), &self.fold_values(values.iter()))
+    }
+
+    /// The group that another namespace's `group_values` name here, if they name one.
+    pub fn group_like(&self, values: &[KeyValue]) -> Option<Key> {
+        let convert = |(part, value): (&KeyPart, &KeyValue)| match value {
+            KeyValue::Null => Some(KeyValue::Null),
+            _ => KeyValue::parse(part.kind, &value.spelling()).ok(),
+        };
+        let converted: KeyValues = self.group_parts().zip(values).map(convert).collect::<Option<_>>()?;
+        Some(self.group(&converted))
     }
 
     /// The values to bind for a key that these rules made, in the order of `parts`.
@@ -129,22 +153,38 @@ impl KeyRules {
         self.split(key.as_str()).expect("a canonical spelling parses")
     }
 
-    /// The key of these values, which are in the order of `parts`.
-    pub fn join(&self, values: &[KeyValue]) -> Key {
-        let spelling = self.spelling(values);
-        let folded = Folded::of(&spelling);
-        Key::new(spelling, &folded)
+    /// Of a key or a group that these rules made, in the order of `group_parts`.
+    pub fn group_values(&self, key: &Key) -> KeyValues {
+        self.split_group(key.as_str()).expect("a canonical spelling parses")
+    }
+
+    /// The fold of the key's group. Worked out anew, since L1 keeps keys and should not keep their folds.
+    pub fn fold(&self, key: &Key) -> Folded {
+        if self.has_variants() { self.fold_values(self.group_values(key).iter()) } else { key.folded() }
+    }
+
+    fn without_variants<'a>(&'a self, values: &'a [KeyValue]) -> impl Iterator<Item = &'a KeyValue> {
+        self.parts.iter().zip(values).filter(|(part, _)| !part.variant).map(|(_, value)| value)
+    }
+
+    fn fold_values<'a>(&self, values: impl Iterator<Item = &'a KeyValue>) -> Folded {
+        let mut texts = values.map(KeyValue::spelling);
+        if self.composite { Folded::of_parts(texts) } else { Folded::of(&texts.next().unwrap_or_default()) }
     }
 
     fn spelling(&self, values: &[KeyValue]) -> CompactString {
         if !self.composite {
             return values.first().map(KeyValue::spelling).unwrap_or_default();
         }
-        let parts = values.iter().map(|value| match value {
-            KeyValue::Int(int) => int.to_string(),
-            other => serde_json::Value::from(other.spelling().as_str()).to_string(),
-        });
-        format_compact!("[{}]", parts.collect::<Vec<_>>().join(","))
+        let mut text = CompactString::new("[");
+        for (position, value) in values.iter().enumerate() {
+            if position > 0 {
+                text.push(',');
+            }
+            text.push_str(&value.to_json());
+        }
+        text.push(']');
+        text
     }
 
     /// The key as logs, traces and the status page may show it.
@@ -160,15 +200,12 @@ impl KeyRules {
             [] => Err(Error::InvalidKey("this namespace's one key is the empty string")),
             _ if text.is_empty() => Err(Error::InvalidKey("empty")),
             [part] if !self.composite => Ok(smallvec::smallvec![KeyValue::parse(part.kind, text)?]),
-            parts => {
-                let sent: Vec<&RawValue> =
-                    serde_json::from_str(text).map_err(|_| Error::InvalidKey("not a JSON array"))?;
-                if sent.len() != parts.len() {
-                    return Err(Error::InvalidKey("the array needs one element for each of the key's parts"));
-                }
-                parts.iter().zip(sent).map(|(part, json)| parse_element(part.kind, json.get())).collect()
-            }
+            parts => composite::whole(parts, text),
         }
+    }
+
+    fn split_group(&self, text: &str) -> Result<KeyValues, Error> {
+        if self.has_variants() { composite::group(&self.parts, text) } else { self.split(text) }
     }
 }
 
@@ -180,11 +217,9 @@ fn checked_text(sent: &[u8]) -> Result<&str, Error> {
     str::from_utf8(sent).map_err(|_| Error::InvalidKey("not UTF-8"))
 }
 
-/// An int may be quoted, because JavaScript cannot write every 64-bit number.
-fn parse_element(kind: KeyType, json: &str) -> Result<KeyValue, Error> {
-    match serde_json::from_str::<String>(json) {
-        Ok(text) => KeyValue::parse(kind, &text),
-        Err(_) if kind == KeyType::Int => KeyValue::parse(kind, json),
-        Err(_) => Err(Error::InvalidKey("a string or UUID part must be a JSON string")),
+fn checked_fold(folded: Folded) -> Result<Folded, Error> {
+    if folded.as_str().len() > MAX_FOLD_BYTES {
+        return Err(Error::InvalidKey("longer than 3 KiB with its ligatures spelled out"));
     }
+    Ok(folded)
 }

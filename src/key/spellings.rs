@@ -5,7 +5,7 @@
 //! spelling is unusual: its answer is dropped by every invalidation in its namespace, and its invalidation drops them all.
 
 use super::fold::is_like_an_array;
-use super::part::{KeyType, KeyValue};
+use super::part::{KeyPart, KeyType, KeyValue};
 use super::rules::{Key, KeyRules};
 use regex::Regex;
 use std::sync::LazyLock;
@@ -99,31 +99,36 @@ impl Equality {
     }
 }
 
-/// Each comparison that a query makes with a part of its key, by the part's position.
+/// Each comparison that a query makes with a part of its key, by the part's position in the group. Variants are
+/// invalidated whatever their spelling.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spellings(Vec<(usize, Equality)>);
 
 impl Spellings {
     /// For as long as the origin has not told how it compares. The own key of a date or a UUID is ASCII too.
     pub fn assumed(rules: &KeyRules) -> Self {
-        let strings = rules.parts.iter().enumerate().filter(|(_, part)| part.kind == KeyType::String);
+        let strings = rules.group_parts().enumerate().filter(|(_, part)| part.kind == KeyType::String);
         Self(strings.map(|(position, _)| (position, Equality::Ascii)).collect())
     }
 
-    pub fn add(&mut self, part: usize, equality: Equality) {
-        if equality != Equality::Exact {
-            self.0.push((part, equality));
+    /// `position` is among all of `parts`.
+    pub fn add(&mut self, parts: &[KeyPart], position: usize, equality: Equality) {
+        if equality != Equality::Exact && !parts[position].variant {
+            self.0.push((parts[..position].iter().filter(|part| !part.variant).count(), equality));
         }
     }
 
+    /// `key` may be a group.
     pub fn is_plain(&self, rules: &KeyRules, key: &Key) -> bool {
-        self.0.is_empty() || self.are_plain(&rules.values(key))
+        self.0.is_empty() || self.are_plain(&rules.group_values(key))
     }
 
-    /// `values` are in the order of the key's parts.
+    /// `values` are those of the parts that are no variants.
     pub fn are_plain(&self, values: &[KeyValue]) -> bool {
-        self.0
-            .iter()
-            .all(|(part, equality)| values.get(*part).is_some_and(|value| equality.is_plain(&value.spelling())))
+        self.0.iter().all(|(part, equality)| match values.get(*part) {
+            Some(KeyValue::Null) => true,
+            Some(value) => equality.is_plain(&value.spelling()),
+            None => false,
+        })
     }
 }

@@ -108,8 +108,8 @@ fn a_key_whose_fold_is_far_longer_is_refused() {
     let rules = KeyRules::single(KeyType::String);
     assert!(matches!(spelling(&rules, &"\u{fdfa}".repeat(341)), Err(Error::InvalidKey(why)) if why.contains("3 KiB")));
     for sent in ["\u{fdfa}".repeat(90), "한".repeat(341) + "a"] {
-        let (parsed, folded) = rules.parse_with_fold(sent.as_bytes()).unwrap();
-        assert_eq!((parsed.key(), folded), (&spelling_key(&sent), Folded::of(&sent)));
+        let (key, folded) = rules.parse_group(sent.as_bytes()).unwrap();
+        assert_eq!((key, folded), (spelling_key(&sent), Folded::of(&sent)));
     }
 }
 

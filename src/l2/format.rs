@@ -17,6 +17,7 @@
 //! | `COMPRESSED` | the JSON's length (8), and its LZ4 |
 //! | `PIECES` | the JSON's length (8), and the checksum of its pieces (8) |
 
+use super::place::Place;
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::key::Key;
@@ -43,15 +44,20 @@ const PIECES: u8 = 4;
 pub struct Seen {
     header: [u8; HEADER_BYTES],
     length: u8,
+    place: Place,
 }
 
 impl Seen {
     pub const LENGTH: usize = HEADER_BYTES;
 
-    pub fn of(stored: &[u8]) -> Self {
+    pub(super) fn of(place: Place, stored: &[u8]) -> Self {
         let (mut header, length) = ([0; HEADER_BYTES], stored.len().min(HEADER_BYTES));
         header[..length].copy_from_slice(&stored[..length]);
-        Self { header, length: length as u8 }
+        Self { header, length: length as u8, place }
+    }
+
+    pub(super) fn place(&self) -> Place {
+        self.place
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -70,6 +76,7 @@ pub struct Large {
     read_at: Moment,
     draw: u8,
     packed: Packed,
+    pub(super) place: Place,
 }
 
 impl Large {
@@ -140,7 +147,7 @@ impl Codec {
     }
 
     /// Anything that this session would not have written for this key is a miss.
-    pub fn decode(&self, key: &Key, stored: Vec<u8>, now: Moment) -> Option<Found> {
+    pub fn decode(&self, key: &Key, place: Place, stored: Vec<u8>, now: Moment) -> Option<Found> {
         if !self.has_signed(key, &stored) {
             return None;
         }
@@ -161,10 +168,20 @@ impl Codec {
                 if size > self.max_value_size {
                     Value::Oversized
                 } else if kind == COMPRESSED {
-                    return Some(Found::Large(Large { read_at, draw, packed: Packed::Inline { size, lz4: body } }));
+                    return Some(Found::Large(Large {
+                        read_at,
+                        draw,
+                        packed: Packed::Inline { size, lz4: body },
+                        place,
+                    }));
                 } else {
                     let checksum = body.try_get_u64_le().ok()?;
-                    return Some(Found::Large(Large { read_at, draw, packed: Packed::Pieces { size, checksum } }));
+                    return Some(Found::Large(Large {
+                        read_at,
+                        draw,
+                        packed: Packed::Pieces { size, checksum },
+                        place,
+                    }));
                 }
             }
             _ => return None,
@@ -225,11 +242,13 @@ mod tests {
     fn a_value_is_judged_by_the_readers_limit_and_is_not_expanded() {
         let now = Moment::now();
         let read_under = |limit| {
-            each_kind(&codec(2, now), now).map(|stored| match codec(limit, now).decode(&key("a"), stored, now) {
-                Some(Found::Entry(entry)) if entry.has_rows() => "rows",
-                Some(Found::Entry(entry)) if entry.value == Value::Oversized => "oversized",
-                Some(Found::Large(large)) if large.size() == 2 => "large",
-                _ => "miss",
+            each_kind(&codec(2, now), now).map(|stored| {
+                match codec(limit, now).decode(&key("a"), Place::Own, stored, now) {
+                    Some(Found::Entry(entry)) if entry.has_rows() => "rows",
+                    Some(Found::Entry(entry)) if entry.value == Value::Oversized => "oversized",
+                    Some(Found::Large(large)) if large.size() == 2 => "large",
+                    _ => "miss",
+                }
             })
         };
         assert_eq!(read_under(1), ["oversized"; 4]);
@@ -242,16 +261,16 @@ mod tests {
         let now = Moment::now();
         let (codec, entry) = (codec(100, now), row(now));
         let stored = codec.encode(&key("a"), &entry);
-        let read = codec.decode(&key("a"), stored.clone(), now);
+        let read = codec.decode(&key("a"), Place::Own, stored.clone(), now);
         assert!(matches!(read, Some(Found::Entry(read)) if read.value == entry.value && read.draw == 9));
 
-        assert!(codec.decode(&key("A"), stored.clone(), now).is_none());
-        assert!(Codec { signature: 8, ..codec }.decode(&key("a"), stored.clone(), now).is_none());
-        assert!(codec.decode(&key("a"), stored[..HEADER_BYTES - 1].into(), now).is_none());
+        assert!(codec.decode(&key("A"), Place::Own, stored.clone(), now).is_none());
+        assert!(Codec { signature: 8, ..codec }.decode(&key("a"), Place::Own, stored.clone(), now).is_none());
+        assert!(codec.decode(&key("a"), Place::Own, stored[..HEADER_BYTES - 1].into(), now).is_none());
         for (index, byte) in [(0, FORMAT + 1), (HEADER_BYTES - 1, COMPRESSED), (HEADER_BYTES - 1, PIECES), (18, 99)] {
             let mut changed = stored.clone();
             changed[index] = byte;
-            assert!(codec.decode(&key("a"), changed, now).is_none(), "byte {index} as {byte}");
+            assert!(codec.decode(&key("a"), Place::Own, changed, now).is_none(), "byte {index} as {byte}");
         }
     }
 }

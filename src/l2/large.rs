@@ -3,12 +3,13 @@
 //! The pieces are the fields of one hash, so one UNLINK or one eviction takes them all.
 
 use super::format::{INLINE_BYTES, Packed};
+use super::place::Place;
+use super::scripts;
 use super::shard::ShardKeys;
 use super::token::FillToken;
 use crate::key::Key;
-use crate::redis::{Connection, Failure, Kind, Script};
+use crate::redis::{Connection, Failure, Kind};
 use bytes::Bytes;
-use std::sync::LazyLock;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -22,8 +23,6 @@ const ROOM_FOR_VALUES: usize = 4 << 20;
 
 /// Work on more than this leaves the threads that serve hits.
 const HEAVY_BYTES: usize = 128 << 10;
-
-static PIECE: LazyLock<Script> = LazyLock::new(|| Script::new("", &[include_str!("piece.lua")]));
 
 /// Bounds the bytes of all values that are on their way to or from L2.
 pub struct LargeValues {
@@ -48,6 +47,8 @@ impl LargeValues {
         life_ms: u64,
     ) -> Option<Packed> {
         let (size, mut checksum) = (json.len(), 0);
+        let place = token.place_of(key);
+        let script = &scripts::of(place).piece;
         for (index, piece) in json.chunks(PIECE_BYTES).enumerate() {
             let _room = self.room_for_piece(piece.len()).await?;
             let piece = json.slice_ref(piece);
@@ -57,12 +58,15 @@ impl LargeValues {
                 return Some(Packed::Inline { size, lz4: Bytes::copy_from_slice(&lz4) });
             }
             checksum = xxh3_64_with_seed(&lz4, checksum);
-            let mut command = PIECE.command(2);
-            shard.add_names(&mut command, Kind::Token, [key]);
+            let mut command = script.command(if place == Place::Own { 2 } else { 1 });
+            if place == Place::Own {
+                shard.add_names(&mut command, Kind::Token, [key]);
+            }
             shard.add_names(&mut command, Kind::Pieces, [key]);
-            command.arg(token.bytes()).arg(index).arg(lz4).arg(life_ms);
+            command.arg(token.bytes(place)).arg(index).arg(lz4).arg(life_ms);
+            place.add_field(&mut command, key);
             let still_held: bool =
-                send(shard, |connection| async move { connection.run(&PIECE, &command).await }).await?;
+                send(shard, |connection| async move { connection.run(script, &command).await }).await?;
             if !still_held {
                 return None;
             }
@@ -71,18 +75,25 @@ impl LargeValues {
     }
 
     /// `None` if a piece is lost, or belongs to another fill.
-    pub async fn fetch(&self, shard: &ShardKeys, key: &Key, packed: &Packed) -> Option<Bytes> {
+    pub async fn fetch(&self, shard: &ShardKeys, key: &Key, place: Place, packed: &Packed) -> Option<Bytes> {
         let json = match packed {
             Packed::Inline { size, lz4 } => {
                 let _room = self.room_for_piece(*size).await?;
                 append_decompressed(Vec::with_capacity(*size), lz4.clone(), *size).await?
             }
-            Packed::Pieces { size, checksum } => self.fetch_pieces(shard, key, *size, *checksum).await?,
+            Packed::Pieces { size, checksum } => self.fetch_pieces(shard, key, place, *size, *checksum).await?,
         };
         Some(json.into())
     }
 
-    async fn fetch_pieces(&self, shard: &ShardKeys, key: &Key, size: usize, expected: u64) -> Option<Vec<u8>> {
+    async fn fetch_pieces(
+        &self,
+        shard: &ShardKeys,
+        key: &Key,
+        place: Place,
+        size: usize,
+        expected: u64,
+    ) -> Option<Vec<u8>> {
         let _room = if size > PIECE_BYTES {
             Some(self.room_for_values.acquire_many(size.min(ROOM_FOR_VALUES) as u32).await.ok()?)
         } else {
@@ -94,7 +105,7 @@ impl LargeValues {
             let _room = self.room_for_piece(piece_size).await?;
             let mut command = redis::cmd("HGET");
             shard.add_names(&mut command, Kind::Pieces, [key]);
-            command.arg(index);
+            command.arg(place.piece_field(key, index));
             let lz4: Option<Vec<u8>> = send(shard, |connection| async move { connection.send(&command).await }).await?;
             let lz4 = Bytes::from(lz4?);
             checksum = xxh3_64_with_seed(&lz4, checksum);

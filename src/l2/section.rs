@@ -2,7 +2,7 @@
 
 use crate::clock::Moment;
 use crate::entry::Entry;
-use crate::key::NamespaceId;
+use crate::key::{KeyType, NamespaceId};
 use crate::policy::{Policy, ResultShape};
 use crate::position::Stamps;
 use std::sync::Arc;
@@ -30,6 +30,11 @@ impl Section {
 
     pub(super) fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// Whether keys of one fold can differ in their spelling.
+    pub(super) fn has_spellings(&self) -> bool {
+        self.policy.key.parts.iter().any(|part| part.kind == KeyType::String)
     }
 
     pub(super) fn id(&self) -> NamespaceId {

@@ -2,9 +2,10 @@
 
 use super::format::{Codec, Found, INLINE_BYTES, Large, Seen};
 use super::large::LargeValues;
-use super::read;
+use super::place::Place;
 use super::shard::ShardKeys;
 use super::token::{Claim, FillToken, TOKEN_LIFE};
+use super::{read, scripts};
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::key::Key;
@@ -13,11 +14,7 @@ use crate::redis::{Failure, Kind, Script};
 use futures_util::future::join_all;
 use redis::Cmd;
 use std::convert::Infallible;
-use std::sync::{Arc, LazyLock};
-
-static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new("", &[include_str!("claim.lua")]));
-static FILL: LazyLock<Script> = LazyLock::new(|| Script::new("", &[include_str!("fill.lua")]));
-static RENEW: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", &[include_str!("renew.lua")]));
+use std::sync::Arc;
 
 /// A read of some keys of one shard, and the claims and fills that follow it under the same signature.
 #[derive(Clone)]
@@ -51,7 +48,43 @@ impl ShardSession {
 
     /// One result for each key. Only a load's first read may go to a Redis replica, which can lack a recent fill.
     pub async fn read(&mut self, keys: &[&Key], first: bool) -> Result<Vec<(Seen, Found)>, Failure> {
-        let reply = read::read(&self.shard, &self.position, keys, first).await?;
+        if self.shard.section().policy().key.has_variants() {
+            return self.read_at(Place::Shared, keys, first).await;
+        }
+        let mut results = self.read_at(Place::Own, keys, first).await?;
+        if self.shard.section().has_spellings() {
+            self.read_other_spellings(keys, &mut results, first).await?;
+        }
+        Ok(results)
+    }
+
+    /// Looks in their folds' hashes for the keys that `results` lack. One whose own place is taken is claimed there too.
+    async fn read_other_spellings(
+        &mut self,
+        keys: &[&Key],
+        results: &mut [(Seen, Found)],
+        first: bool,
+    ) -> Result<(), Failure> {
+        let missed = keys.iter().zip(results).filter(|(_, (_, found))| matches!(found, Found::Nothing));
+        let (keys, results): (Vec<&Key>, Vec<_>) = missed.map(|(key, result)| (*key, result)).unzip();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let shared = self.read_at(Place::Shared, &keys, first).await?;
+        let mut claimed_folds = Vec::new();
+        for ((key, result), (seen, found)) in keys.iter().zip(results).zip(shared) {
+            let is_taken = !result.0.bytes().is_empty() || claimed_folds.contains(&key.fold_hash());
+            if is_taken || !matches!(found, Found::Nothing) {
+                *result = (seen, found);
+            } else {
+                claimed_folds.push(key.fold_hash());
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_at(&mut self, place: Place, keys: &[&Key], first: bool) -> Result<Vec<(Seen, Found)>, Failure> {
+        let reply = read::read(&self.shard, &self.position, place, keys, first).await?;
         let values = match reply.values {
             redis::Value::Array(values) if values.len() == keys.len() => values,
             _ => return Err(Failure::Refused("MGET gave no value for each key".into())),
@@ -63,46 +96,72 @@ impl ShardSession {
             redis::Value::BulkString(stored) => {
                 let adopted = self.adopted_codec(key, &stored, &reply.node);
                 let codec = adopted.as_ref().unwrap_or(&codec);
-                (Seen::of(&stored), codec.decode(key, stored, now).unwrap_or(Found::Nothing))
+                (Seen::of(place, &stored), codec.decode(key, place, stored, now).unwrap_or(Found::Nothing))
             }
-            _ => (Seen::default(), Found::Nothing),
+            _ => (Seen::of(place, &[]), Found::Nothing),
         };
         Ok(keys.iter().zip(values).map(decode).collect())
     }
 
     /// Waits for its turn at the memory that all large values share. `None` is a miss.
     pub async fn fetch_large(&self, key: &Key, large: Large) -> Option<Entry> {
-        let json = self.large_values.fetch(&self.shard, key, large.packed()).await?;
+        let json = self.large_values.fetch(&self.shard, key, large.place, large.packed()).await?;
         Some(large.into_entry(json))
     }
 
     /// Returns the token that the won keys now have, and one claim for each key.
     pub async fn claim(&self, keys: &[(&Key, Seen)]) -> Result<(FillToken, Vec<Claim>), Failure> {
-        let mut command = self.on_entries_and_tokens(&CLAIM, keys.iter().map(|(key, _)| *key));
+        let mut token = FillToken::default();
+        let mut claims: Vec<_> = keys.iter().map(|_| Claim::Changed).collect();
+        for place in Place::ALL {
+            let here = keys.iter().zip(&mut claims).filter(|((_, seen), _)| seen.place() == place);
+            let (keys, claims): (Vec<_>, Vec<_>) = here.map(|(key, claim)| (*key, claim)).unzip();
+            if keys.is_empty() {
+                continue;
+            }
+            let (bytes, replies) = self.claim_at(place, &keys).await?;
+            token.set(place, bytes, keys.iter().map(|(key, _)| *key));
+            for (claim, reply) in claims.into_iter().zip(replies) {
+                *claim = match reply {
+                    redis::Value::Int(0) => Claim::Won,
+                    redis::Value::BulkString(holder) => Claim::HeldBy(FillToken::of_holder(holder)),
+                    _ => Claim::Changed,
+                };
+            }
+        }
+        Ok((token, claims))
+    }
+
+    async fn claim_at(&self, place: Place, keys: &[(&Key, Seen)]) -> Result<(Vec<u8>, Vec<redis::Value>), Failure> {
+        let script = &scripts::of(place).claim;
+        let mut command = self.on_entries_and_tokens(script, place, keys.iter().map(|(key, _)| *key));
         command.arg(format!("{:016x}", self.signature)).arg(format!("{:016x}", fastrand::u64(..)));
         let given_up_at = self.node_clock.latest_at(Moment::now() + self.shard.links().redis().timeout());
         command.arg(TOKEN_LIFE.as_millis() as u64).arg(Seen::LENGTH).arg(given_up_at);
-        for (_, seen) in keys {
+        for (key, seen) in keys {
+            place.add_field(&mut command, key);
             command.arg(seen.bytes());
         }
-        let (token, claims): (Vec<u8>, Vec<redis::Value>) = self.shard.run(&CLAIM, &command).await?;
-        let claim = |reply| match reply {
-            redis::Value::Int(0) => Claim::Won,
-            redis::Value::BulkString(holder) => Claim::HeldBy(FillToken::new(holder)),
-            _ => Claim::Changed,
-        };
-        Ok((FillToken::new(token), claims.into_iter().map(claim).collect()))
+        self.shard.run(script, &command).await
     }
 
     /// Keeps the token alive on those of the keys that still have it, until the future is dropped.
     pub async fn keep_renewing(&self, token: &FillToken, keys: &[Key]) -> Infallible {
         loop {
             tokio::time::sleep(TOKEN_LIFE / 4).await;
-            let mut command = RENEW.command(keys.len());
-            self.shard.add_names(&mut command, Kind::Token, keys);
-            command.arg(token.bytes()).arg(TOKEN_LIFE.as_millis() as u64);
-            // A token that lapses only costs another replica a query.
-            let _: Result<(), _> = self.shard.run(&RENEW, &command).await;
+            for place in Place::ALL {
+                let keys: Vec<_> = keys.iter().filter(|key| token.place_of(key) == place).collect();
+                if keys.is_empty() {
+                    continue;
+                }
+                let script = &scripts::of(place).renew;
+                let mut command = script.command(keys.len());
+                self.shard.add_names(&mut command, place.token_kind(), keys.iter().copied());
+                command.arg(token.bytes(place)).arg(TOKEN_LIFE.as_millis() as u64);
+                keys.iter().for_each(|key| place.add_field(&mut command, key));
+                // A token that lapses only costs another replica a query.
+                let _: Result<(), _> = self.shard.run(script, &command).await;
+            }
         }
     }
 
@@ -132,16 +191,21 @@ impl ShardSession {
         }
     }
 
-    async fn store(&self, token: &FillToken, fills: Vec<Fill>) {
-        if fills.is_empty() {
-            return;
+    async fn store(&self, token: &FillToken, mut fills: Vec<Fill>) {
+        for place in Place::ALL {
+            let fills: Vec<_> = fills.extract_if(.., |fill| token.place_of(&fill.key) == place).collect();
+            if fills.is_empty() {
+                continue;
+            }
+            let script = &scripts::of(place).fill;
+            let mut command = self.on_entries_and_tokens(script, place, fills.iter().map(|fill| &fill.key));
+            command.arg(token.bytes(place));
+            for fill in fills {
+                place.add_field(&mut command, &fill.key);
+                command.arg(fill.bytes).arg(fill.life_ms);
+            }
+            let _: Result<(), _> = self.shard.run(script, &command).await;
         }
-        let mut command = self.on_entries_and_tokens(&FILL, fills.iter().map(|fill| &fill.key));
-        command.arg(token.bytes());
-        for fill in fills {
-            command.arg(fill.bytes).arg(fill.life_ms);
-        }
-        let _: Result<(), _> = self.shard.run(&FILL, &command).await;
     }
 
     fn codec(&self) -> Codec {
@@ -161,7 +225,17 @@ impl ShardSession {
         })
     }
 
-    fn on_entries_and_tokens<'a>(&self, script: &Script, keys: impl ExactSizeIterator<Item = &'a Key> + Clone) -> Cmd {
+    fn on_entries_and_tokens<'a>(
+        &self,
+        script: &Script,
+        place: Place,
+        keys: impl ExactSizeIterator<Item = &'a Key> + Clone,
+    ) -> Cmd {
+        if place == Place::Shared {
+            let mut command = script.command(keys.len());
+            self.shard.add_names(&mut command, Kind::Pieces, keys);
+            return command;
+        }
         let mut command = script.command(2 * keys.len());
         self.shard.add_names(&mut command, Kind::Entry, keys.clone());
         self.shard.add_names(&mut command, Kind::Token, keys);

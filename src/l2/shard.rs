@@ -34,7 +34,7 @@ impl ShardKeys {
     pub fn add_names<'a>(&self, command: &mut Cmd, kind: Kind, keys: impl IntoIterator<Item = &'a Key>) {
         let mut namer = self.links.redis().names().namer(kind, self.shard, &self.section.policy().namespace);
         for key in keys {
-            command.arg(namer.name(&key.folded()));
+            command.arg(namer.name(&self.section.policy().key.fold(key)));
         }
     }
 

@@ -1,20 +1,43 @@
 //! The fill token: the right to read the origin for a key and store the answer. Deleting the key voids it.
 
+use super::place::Place;
+use crate::key::Key;
 use std::time::Duration;
 
 /// How long a holder that has died keeps the others waiting.
 pub const TOKEN_LIFE: Duration = Duration::from_millis(2500);
 
-#[derive(Clone, PartialEq, Eq)]
-pub struct FillToken(Vec<u8>);
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct FillToken {
+    /// One script claims each place, and each makes its own token.
+    own: Vec<u8>,
+    shared: Vec<u8>,
+    /// The exact hashes of the keys that were claimed in their fold's hash.
+    shared_keys: Vec<u64>,
+}
 
 impl FillToken {
-    pub(super) fn new(bytes: Vec<u8>) -> Self {
-        Self(bytes)
+    /// Another replica's, which is only ever compared.
+    pub(super) fn of_holder(bytes: Vec<u8>) -> Self {
+        Self { own: bytes, ..Self::default() }
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.0
+    pub(super) fn set<'a>(&mut self, place: Place, bytes: Vec<u8>, keys: impl Iterator<Item = &'a Key>) {
+        match place {
+            Place::Own => self.own = bytes,
+            Place::Shared => (self.shared, self.shared_keys) = (bytes, keys.map(Key::exact_hash).collect()),
+        }
+    }
+
+    pub(super) fn place_of(&self, key: &Key) -> Place {
+        if self.shared_keys.contains(&key.exact_hash()) { Place::Shared } else { Place::Own }
+    }
+
+    pub(super) fn bytes(&self, place: Place) -> &[u8] {
+        match place {
+            Place::Own => &self.own,
+            Place::Shared => &self.shared,
+        }
     }
 }
 

@@ -95,7 +95,8 @@ impl<'a> Attempt<'a> {
         }
 
         // A row goes to the first key that equals it, so a string that got none may be another spelling of that key.
-        let may_be_shadowed = label == Some(Label::Position) && has_text(keys[0]) && answers.found() > 0;
+        let may_be_shadowed =
+            label == Some(Label::Position) && keys.iter().copied().any(has_text) && answers.found() > 0;
         let is_sure = |answer: &Answer| match answer {
             Answer::NoRow => is_complete && !may_be_shadowed,
             _ => is_complete || answer.is_final(),

@@ -37,7 +37,7 @@ impl KeyUse {
             let Some(column) = described.and_then(|described| described.columns.into_iter().next()) else { continue };
             let part = &parts[probe.part];
             let compares = equality(connection, driver, part.kind, &column.kind, Some(&probe.nothing())).await;
-            found.spellings.add(probe.part, unless_rejected(compares)?.unwrap_or(Equality::Unknown));
+            found.spellings.add(parts, probe.part, unless_rejected(compares)?.unwrap_or(Equality::Unknown));
             is_seen[probe.part] = true;
             if let Some(name) = &probe.column {
                 check_type(part, &format!("column `{name}`"), &column.kind)?;
@@ -53,10 +53,10 @@ impl KeyUse {
             // Text is compared by the collation that a probe has found, but a cast to another type comes before that.
             match &found.types[position] {
                 Some(kind) if found.columns[position].is_none() && kind.class != Class::Text => {
-                    found.spellings.add(position, equality(connection, driver, part.kind, kind, None).await?);
+                    found.spellings.add(parts, position, equality(connection, driver, part.kind, kind, None).await?);
                 }
                 _ if part.kind == KeyType::String && !is_seen[position] => {
-                    found.spellings.add(position, unseen(driver))
+                    found.spellings.add(parts, position, unseen(driver))
                 }
                 _ => {}
             }
@@ -75,7 +75,7 @@ impl KeyUse {
     ) -> Result<Type, Failure> {
         let holds_anything = driver == Driver::Sqlite && matches!(declared.class, Class::Binary | Class::Any);
         let may_be_text = part.kind == KeyType::Uuid && declared.class == Class::Binary;
-        if part.kind == KeyType::Int || !(holds_anything || may_be_text) {
+        if is_sent_as_int(part) || !(holds_anything || may_be_text) {
             return Ok(declared);
         }
         let storage = if holds_anything { "typeof(compared)" } else { "'blob'" };
@@ -105,11 +105,17 @@ impl KeyUse {
         let mut inferred = inferred.unwrap_or_default().into_iter();
         for &(_, part) in &untyped.arguments {
             // Text is also its guess for a parameter that it knows nothing about.
-            let kind = inferred.next().filter(|kind| kind.class != Class::Text || parts[part].kind != KeyType::Int);
+            let kind = inferred.next().filter(|kind| kind.class != Class::Text || !is_sent_as_int(&parts[part]));
             if let Some(kind) = &kind {
                 check_type(&parts[part], "what it meets in the query", kind)?;
             }
-            if self.types[part].as_ref().is_none_or(|sampled| sampled.class != Class::TextInBinary) {
+            let keeps_column_type = self.types[part].as_ref().is_some_and(|column| match column.class {
+                Class::TextInBinary => true,
+                Class::Text => false,
+                // It infers nothing for a query with `:part IS NULL OR column = :part`.
+                _ => kind.is_none() && (parts[part].may_be_null() || parts[part].kind == KeyType::Bool),
+            });
+            if !keeps_column_type {
                 self.types[part] = kind;
             }
         }
@@ -165,6 +171,10 @@ impl Binding {
             (KeyType::Int, _, "smallint") if narrow => (Form::Int, "::int8::int2".into(), -(1 << 15)..=(1 << 15) - 1),
             (KeyType::Int, _, "integer") if narrow => (Form::Int, "::int8::int4".into(), -(1 << 31)..=(1 << 31) - 1),
             (KeyType::Int, ..) => (Form::Int, "::int8".into(), signed),
+            (KeyType::Bool, Class::Integer | Class::Decimal | Class::OtherNumber, _) => {
+                (Form::Int, "::int8".into(), any)
+            }
+            (KeyType::Bool, ..) => (Form::Int, "::int8::int4::bool".into(), any),
             (_, Class::Binary, _) => (Form::Bytes, "::bytea".into(), any),
             (_, Class::TextInBinary, _) => (Form::TextAsBytes, "::bytea".into(), any),
             (KeyType::Uuid, Class::Any | Class::Uuid, _) => (Form::Text, "::text::uuid".into(), any),
@@ -192,15 +202,24 @@ impl Binding {
             (KeyValue::Uuid(uuid), Form::Bytes) => Argument::Bytes(uuid.as_bytes().into()),
             (KeyValue::Uuid(uuid), Form::TextAsBytes) => Argument::Bytes(uuid.to_string().into_bytes().into()),
             (KeyValue::Uuid(uuid), _) => Argument::Text(uuid.to_string().into()),
+            (KeyValue::Bool(bool), _) => Argument::Signed(i64::from(*bool)),
+            (KeyValue::Null, Form::Int) => Argument::NullInt,
+            (KeyValue::Null, Form::Text) => Argument::Null,
+            (KeyValue::Null, Form::Bytes | Form::TextAsBytes) => Argument::NullBytes,
         }
     }
+}
+
+fn is_sent_as_int(part: &KeyPart) -> bool {
+    matches!(part.kind, KeyType::Int | KeyType::Bool)
 }
 
 /// MySQL finds row 7 for the string `7abc`, and no Invalidate of key 7 would reach that entry.
 fn check_type(part: &KeyPart, place: &str, found: &Type) -> Result<(), Failure> {
     let (fitting, advice): (&[KeyType], _) = match found.class {
         Class::Any => return Ok(()),
-        Class::Integer | Class::Decimal | Class::OtherNumber => (&[KeyType::Int], "int"),
+        Class::Integer | Class::Decimal | Class::OtherNumber => (&[KeyType::Int, KeyType::Bool], "int"),
+        Class::Other if found.name.to_uppercase().starts_with("BOOL") => (&[KeyType::Bool, KeyType::String], "bool"),
         Class::Text | Class::Binary | Class::TextInBinary => (&[KeyType::String, KeyType::Uuid], "string"),
         Class::Uuid => (&[KeyType::Uuid], "uuid"),
         Class::Enum | Class::Other => (&[KeyType::String], "string"),

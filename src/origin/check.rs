@@ -8,6 +8,7 @@ use super::policy_query::PolicyQuery;
 use super::pool::Slot;
 use super::scan::prepare_scan;
 use crate::config::Driver;
+use crate::key::KeyType;
 use crate::sql::Query;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -55,9 +56,14 @@ async fn inspect(query: &PolicyQuery, depth: Depth) -> (Option<Arc<Plan>>, Vec<F
 async fn inspect_query(query: &PolicyQuery, slot: &mut Slot, depth: Depth) -> Result<Arc<Plan>, Failure> {
     let plan = query.replan(slot).await?;
     if depth == Depth::Run {
-        let nulls = vec![Argument::Null; plan.single.arguments.len()];
+        // NULL finds no row. But a variant may be a LIMIT or an OFFSET, for which SQLite takes only a number.
+        let argument = |&(_, part): &(usize, usize)| match &query.policy().key.parts[part] {
+            part if part.variant && part.kind == KeyType::Int => Argument::Signed(1),
+            _ => Argument::Null,
+        };
+        let arguments: Vec<_> = plan.single.arguments.iter().map(argument).collect();
         // Under another text, since a prepared statement keeps the types of its first arguments.
-        try_to_run(slot, &format!("/* check */ {}", plan.single.text).into(), &nulls).await?;
+        try_to_run(slot, &format!("/* check */ {}", plan.single.text).into(), &arguments).await?;
         check_row_security(query, slot, &query.policy().query).await?;
     }
     Ok(plan)

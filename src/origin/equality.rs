@@ -19,7 +19,7 @@ pub async fn equality(
         (KeyType::Int, Class::OtherNumber) if name == "YEAR" => Equality::Year,
         (KeyType::Int, Class::OtherNumber) if driver != Driver::Sqlite && name != "BIT" => Equality::Number,
         // The gateway gives these one spelling itself.
-        (KeyType::Int | KeyType::Uuid, _) => Equality::Exact,
+        (KeyType::Int | KeyType::Uuid | KeyType::Bool, _) => Equality::Exact,
         (_, Class::Integer | Class::Decimal | Class::OtherNumber) => Equality::Number,
         (_, Class::Uuid) => Equality::Uuid,
         (_, Class::Binary | Class::TextInBinary) => Equality::Exact,

@@ -7,7 +7,7 @@ use super::failure::{Failure, Fault, unless_rejected};
 use super::pool::TimedConnection;
 use crate::clock::Moment;
 use crate::config::Driver;
-use crate::key::{KeyValues, Spellings};
+use crate::key::{KeyPart, KeyType, KeyValues, Spellings};
 use crate::policy::Policy;
 use crate::sql::{LABEL_COLUMN, Label, Query, Statement, batching_obstacle};
 use std::sync::Arc;
@@ -58,7 +58,7 @@ impl Plan {
         let casts = casts(&bindings);
         let mut batches = match batching_obstacle(policy, driver) {
             Some(obstacle) => Err(obstacle),
-            None => Batches::new(&query, &key_use.columns, &casts, &columns),
+            None => Batches::new(&query, &policy.key.parts, &key_use.columns, &casts, &columns),
         };
         if let Ok(Batches { statements, .. }) = &batches
             && unless_rejected(connection.describe(&statements[0].1.text).await)?.is_none()
@@ -103,15 +103,24 @@ impl Plan {
 }
 
 impl Batches {
-    fn new(query: &Query, compared: &[Option<Class>], casts: &[String], columns: &[Column]) -> Result<Self, String> {
+    fn new(
+        query: &Query,
+        parts: &[KeyPart],
+        compared: &[Option<Class>],
+        casts: &[String],
+        columns: &[Column],
+    ) -> Result<Self, String> {
         let batch = query.batch()?;
         let compared: Option<Vec<Class>> = compared.iter().copied().collect();
         let compared = compared.ok_or("the type of the key's column is not known")?;
-        if compared.iter().any(|class| matches!(class, Class::Enum | Class::Other | Class::OtherNumber)) {
+        let is_unfit = |(part, class): (&KeyPart, &Class)| {
+            part.kind != KeyType::Bool && matches!(class, Class::Enum | Class::Other | Class::OtherNumber)
+        };
+        if parts.iter().zip(&compared).any(is_unfit) {
             return Err("the key's column is no integer, decimal, text, binary or UUID".into());
         }
         let (label, most) = match compared[..] {
-            [Class::Integer] => (Label::Value, MOST_KEYS),
+            [Class::Integer] if parts[0].kind == KeyType::Int => (Label::Value, MOST_KEYS),
             _ => (Label::Position, MOST_KEYS_BY_POSITION),
         };
         let statement = |keys| {

@@ -40,7 +40,13 @@ pub async fn prepare_scan(query: &PolicyQuery, slot: &mut Slot, keys_query: &str
         Query::new(keys_query, query.pool().config().driver, &KeyRules::default()).map_err(Failure::rejected)?;
     let sql = scanned.single(&[]).text;
     let columns = slot.connection().await?.describe(&sql).await?.columns;
-    check_width(&query.policy().key, columns.len())?;
+    let policy = query.policy();
+    let is_for_warm_up = policy.warm.as_ref().is_some_and(|warm| warm.keys_query == keys_query);
+    if !has_variants(&policy.key, columns.len())? && is_for_warm_up && !has_default_variant(&policy.key) {
+        return Err(Failure::rejected(
+            "to warm up, it must return a column for each part, or each variant needs a default",
+        ));
+    }
     Ok(with_text_forms(sql, &columns, None))
 }
 
@@ -91,23 +97,46 @@ impl<State: Send, Read: FnMut(&mut State, &[Cell]) -> Outcome + Send> Sink for R
     }
 }
 
-fn check_width(rules: &KeyRules, columns: usize) -> Result<(), Failure> {
+/// Whether the columns are those of all parts. They may also be those of the parts that are no variants.
+fn has_variants(rules: &KeyRules, columns: usize) -> Result<bool, Failure> {
+    let (parts, group_parts) = (rules.parts.len(), rules.group_parts().count());
     // A query without parameters has one key, for which any row stands.
-    if rules.parts.is_empty() || columns == rules.parts.len() {
-        return Ok(());
+    if parts == 0 || columns == parts {
+        return Ok(true);
     }
-    let parts = rules.parts.len();
-    Err(Failure::rejected(format!("it must return a column for each part of the key: {parts}, not {columns}")))
+    if columns == group_parts {
+        return Ok(false);
+    }
+    let or_fewer =
+        if rules.has_variants() { format!(" (or {group_parts}, without its variants)") } else { String::new() };
+    Err(Failure::rejected(format!(
+        "it must return a column for each part of the key: {parts}{or_fewer}, not {columns}"
+    )))
 }
 
-/// `None` for a row that no key can find.
+fn has_default_variant(rules: &KeyRules) -> bool {
+    rules.parts.iter().all(|part| !part.variant || part.default.is_some())
+}
+
+/// `None` for a row that no key can find. A row without variants stands for their defaults, or else for its group.
 fn key(rules: &KeyRules, cells: &[Cell]) -> Result<Option<Key>, Failure> {
-    check_width(rules, cells.len())?;
-    let mut values = KeyValues::new();
-    for (part, cell) in rules.parts.iter().zip(cells) {
+    let has_variants = has_variants(rules, cells.len())?;
+    let is_group = !has_variants && !has_default_variant(rules);
+    let (mut values, mut cells) = (KeyValues::new(), cells.iter());
+    for part in &rules.parts {
+        if part.variant && !has_variants {
+            values.extend(part.default.clone().filter(|_| !is_group));
+            continue;
+        }
+        let Some(cell) = cells.next() else { return Ok(None) };
         let parse = |text: &str| KeyValue::parse(part.kind, text).ok();
         let value = match (cell, part.kind) {
-            (Cell::Null, _) => None,
+            (Cell::Null, _) => part.may_be_null().then_some(KeyValue::Null),
+            (Cell::Bool(bool), KeyType::Bool) => Some(KeyValue::Bool(*bool)),
+            (Cell::Int(int), KeyType::Bool) => matches!(int, 0 | 1).then_some(KeyValue::Bool(*int == 1)),
+            (Cell::Text(digit), KeyType::Bool) if matches!(&digit[..], "0" | "1") => {
+                Some(KeyValue::Bool(&digit[..] == "1"))
+            }
             (Cell::Int(int), KeyType::Int) => Some(KeyValue::Int(*int)),
             (Cell::Int(int), KeyType::String) => parse(&int.to_string()),
             (Cell::Double(double), KeyType::Int | KeyType::String) => parse(&double.to_string()),
@@ -132,5 +161,5 @@ fn key(rules: &KeyRules, cells: &[Cell]) -> Result<Option<Key>, Failure> {
         let Some(value) = value else { return Ok(None) };
         values.push(value);
     }
-    Ok(Some(rules.join(&values)))
+    Ok(Some(if is_group { rules.group(&values) } else { rules.join(&values) }))
 }

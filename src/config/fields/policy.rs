@@ -107,7 +107,7 @@ fn written(value: impl ToString) -> &'static str {
     value.to_string().leak()
 }
 
-const KEY_TYPE: Kind = choice(&["int", "string", "uuid"]);
+const KEY_TYPE: Kind = choice(&["int", "string", "uuid", "bool"]);
 const KEY_INT: Kind = int(i64::MIN as i128, u64::MAX as i128);
 const MIN: Field = optional("min", KEY_INT, "A smaller int is absent, without a query.");
 const MAX: Field = optional("max", KEY_INT, "A larger int is absent, without a query.");
@@ -119,7 +119,11 @@ const KEY: &[Field] = &[
     MIN,
     MAX,
     PATTERN,
-    optional("parts", Kind::List(&Kind::Section(PART)), "A composite key, which callers send as a JSON array."),
+    optional(
+        "parts",
+        Kind::List(&Kind::Section(PART)),
+        "A composite key, which callers send as a JSON array or object.",
+    ),
     default("visible", BOOL, "false", "Whether keys may appear in logs, traces and the status."),
 ];
 
@@ -129,6 +133,8 @@ const PART: &[Field] = &[
     MIN,
     MAX,
     PATTERN,
+    default("variant", BOOL, "false", "Whether it picks among answers that are invalidated together, as a page does."),
+    optional("default", Kind::ScalarOrNull, "Stands in where a JSON object leaves the part out. `null` binds NULL."),
 ];
 
 const FOLLOW: &[Field] = &[optional(
@@ -143,7 +149,7 @@ const INVALIDATE_WITH: &[Field] = &[
 ];
 
 const BLOOM: &[Field] = &[
-    required("keys_query", TEXT, "Returns every key that exists, with a column for each part."),
+    required("keys_query", TEXT, "Returns every key that exists, with a column for each part that is no variant."),
     default("false_positive_rate", share("0.000000001", "0.5"), "0.001", "The share of absent keys that pass it."),
     default(
         "rebuild_every",

@@ -36,6 +36,8 @@ macro_rules! bound {
             Argument::Text(text) => query.bind(&**text),
             Argument::Bytes(bytes) => query.bind(&**bytes),
             Argument::Null => query.bind(None::<&str>),
+            Argument::NullInt => query.bind(None::<i64>),
+            Argument::NullBytes => query.bind(None::<&[u8]>),
         })
     };
 }

@@ -9,7 +9,10 @@ pub enum Argument<'a> {
     Unsigned(u64),
     Text(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
+    /// Sent as text. PostgreSQL holds a prepared statement to the types of its first arguments, hence the next two.
     Null,
+    NullInt,
+    NullBytes,
 }
 
 pub struct Description {
