@@ -8,7 +8,7 @@ use crate::pb::{BatchGetRequest, GetResponse};
 pub struct Args {
     /// The namespace, which is its policy file's name
     namespace: String,
-    /// A composite key is a JSON array. Give none for a query without parameters
+    /// A composite key is a JSON array or object. Give none for a query without parameters
     #[arg(value_name = "KEY", allow_negative_numbers = true)]
     keys: Vec<String>,
     /// Fail rather than take a stale or unverified answer

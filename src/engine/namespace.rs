@@ -38,8 +38,9 @@ impl Namespace {
     pub fn store_for(&self, next: &Policy) -> Option<Arc<Store>> {
         let policy = &self.policy;
         let same_query = (&policy.origin, &policy.query, policy.result) == (&next.origin, &next.query, next.result);
-        let parts =
-            |policy: &Policy| policy.key.parts.iter().map(|part| (part.name.clone(), part.kind)).collect::<Vec<_>>();
+        let parts = |policy: &Policy| {
+            policy.key.parts.iter().map(|part| (part.name.clone(), part.kind, part.variant)).collect::<Vec<_>>()
+        };
         if !same_query || policy.key.composite != next.key.composite || parts(policy) != parts(next) {
             return None;
         }

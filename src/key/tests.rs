@@ -120,3 +120,62 @@ fn a_costly_pattern_is_refused_before_it_is_parsed() {
     let listed: Vec<_> = (0..3000).map(|number| format!("sku-{number}")).collect();
     assert!(Pattern::new(&listed.join("|")).unwrap().matches("sku-2999"));
 }
+
+/// A page that is a variant, a category, and a filter that is a variant and may be null.
+fn listing() -> KeyRules {
+    let parts = vec![
+        KeyPart { variant: true, default: Some(KeyValue::Int(1)), ..KeyPart::new("page", KeyType::Int) },
+        KeyPart::new("category", KeyType::String),
+        KeyPart { variant: true, default: Some(KeyValue::Null), ..KeyPart::new("new", KeyType::Bool) },
+    ];
+    KeyRules { parts, composite: true, visible: false }
+}
+
+#[test]
+fn an_object_is_the_same_key_as_its_array() {
+    for (sent, canonical) in [
+        (r#" {"category": "a"}"#, r#"[1,"a",null]"#),
+        (r#"{"new":"true","c\u0061tegory":"null","page":"02"}"#, r#"[2,"null",true]"#),
+        (r#"{"category":"a","new":null}"#, r#"[1,"a",null]"#),
+        (r#"[1, "a", null ]"#, r#"[1,"a",null]"#),
+    ] {
+        assert_eq!(spelling(&listing(), sent).unwrap(), canonical);
+    }
+    for sent in [
+        "{}",
+        r#"["a"]"#,
+        r#"{"category":"a","size":1}"#,
+        r#"{"category":"a","category":"a"}"#,
+        r#"{"category":"a","page":null}"#,
+        r#"{"category":"a"} x"#,
+        r#"[1,null,null]"#,
+        r#"[1,"a",1]"#,
+    ] {
+        assert!(matches!(spelling(&listing(), sent), Err(Error::InvalidKey(_))), "{sent}");
+    }
+}
+
+#[test]
+fn a_key_has_the_fold_of_its_group() {
+    let (rules, folded) = (listing(), Folded::of("cafe"));
+    let key = rules.parse(r#"[2,"Café",true]"#.as_bytes()).unwrap().into_key();
+    assert_eq!((key.fold_hash(), &rules.fold(&key)), (folded.hash(), &folded));
+    assert_eq!(rules.join(&rules.values(&key)), key);
+    assert_eq!(rules.group(&rules.group_values(&key)).folded(), folded);
+    for sent in [r#"["CAFE"]"#, r#"[9,"cafe",false]"#, r#"{"category":"cafe"}"#] {
+        assert_eq!(rules.parse_group(sent.as_bytes()).unwrap().1, folded);
+    }
+    for sent in ["[]", "{}", r#"[1,"a"]"#, r#"["x","a",null]"#] {
+        assert!(rules.parse_group(sent.as_bytes()).is_err(), "{sent}");
+    }
+}
+
+#[test]
+fn only_the_groups_spelling_can_be_unusual() {
+    let mut rules = listing();
+    rules.parts[0].kind = KeyType::String;
+    let is_plain =
+        |sent: &str| Spellings::assumed(&rules).is_plain(&rules, rules.parse(sent.as_bytes()).unwrap().key());
+    assert!(is_plain(r#"["é","a",null]"#));
+    assert!(!is_plain(r#"["a","é",null]"#));
+}

@@ -134,16 +134,15 @@ impl Codec {
     fn with_header(&self, key: &Key, entry: &Entry, kind: u8, body: &[u8]) -> Vec<u8> {
         let mut stored = Vec::with_capacity(HEADER_BYTES + body.len());
         stored.put_u8(FORMAT);
-        stored.put_u64_le(self.seal(key));
+        stored.put_u64_le(seal(self.signature, key));
         stored.put_u64_le(self.clock.to_redis(entry.read_at));
         stored.extend([entry.draw, kind]);
         stored.extend(body);
         stored
     }
 
-    /// Whether the bytes have this format, this signature and this key's spelling.
-    pub fn has_signed(&self, key: &Key, mut stored: &[u8]) -> bool {
-        stored.len() >= HEADER_BYTES && stored.get_u8() == FORMAT && stored.get_u64_le() == self.seal(key)
+    pub fn has_signed(&self, key: &Key, stored: &[u8]) -> bool {
+        is_signed(self.signature, key, stored)
     }
 
     /// Anything that this session would not have written for this key is a miss.
@@ -188,10 +187,15 @@ impl Codec {
         };
         Some(Found::Entry(Entry { value, read_at, draw }))
     }
+}
 
-    fn seal(&self, key: &Key) -> u64 {
-        xxh3_64_with_seed(key.as_str().as_bytes(), self.signature)
-    }
+/// Whether the bytes have this format, this signature and this key's spelling.
+pub fn is_signed(signature: u64, key: &Key, mut stored: &[u8]) -> bool {
+    stored.len() >= HEADER_BYTES && stored.get_u8() == FORMAT && stored.get_u64_le() == seal(signature, key)
+}
+
+fn seal(signature: u64, key: &Key) -> u64 {
+    xxh3_64_with_seed(key.as_str().as_bytes(), signature)
 }
 
 fn size_bytes(size: usize) -> [u8; 8] {

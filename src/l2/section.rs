@@ -5,6 +5,8 @@ use crate::entry::Entry;
 use crate::key::{KeyType, NamespaceId};
 use crate::policy::{Policy, ResultShape};
 use crate::position::Stamps;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 use xxhash_rust::xxh3::Xxh3;
@@ -12,11 +14,15 @@ use xxhash_rust::xxh3::Xxh3;
 /// Even under `max_stale: forever`, so that what an old policy or epoch left behind goes away.
 const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
+/// Two for each shard of a cluster.
+const RECENT_SIGNATURES: usize = 64;
+
 pub struct Section {
     policy: Arc<Policy>,
     id: NamespaceId,
     /// Of everything that decides a key's rows. Lifetimes and `max_value_size` are judged on reading.
     fingerprint: u64,
+    recent_signatures: Mutex<VecDeque<u64>>,
 }
 
 impl Section {
@@ -25,7 +31,7 @@ impl Section {
         let parts = policy.key.parts.iter().flat_map(|part| [part.name.as_str(), part.kind.name()]);
         let fields = [origin_identity, &policy.query, shape].into_iter().chain(parts);
         let fingerprint = hash_all(fields.map(str::as_bytes));
-        Self { id: NamespaceId::of(&policy.namespace), fingerprint, policy }
+        Self { id: NamespaceId::of(&policy.namespace), fingerprint, policy, recent_signatures: Mutex::default() }
     }
 
     pub(super) fn policy(&self) -> &Policy {
@@ -46,6 +52,16 @@ impl Section {
         let stamp = stamps.get(&self.id).copied().unwrap_or(0);
         let numbers = [self.fingerprint, stamp].map(u64::to_le_bytes);
         hash_all([epoch.as_bytes(), node.as_bytes(), numbers.as_flattened()])
+    }
+
+    /// Notes the signature in use, and returns it with those before it.
+    pub(super) fn recent_signatures(&self, current: u64) -> Vec<u64> {
+        let mut recent = self.recent_signatures.lock();
+        if !recent.contains(&current) {
+            recent.truncate(RECENT_SIGNATURES - 1);
+            recent.push_front(current);
+        }
+        recent.iter().copied().collect()
     }
 
     /// How long Redis is to keep the entry.

@@ -1,6 +1,6 @@
 //! One load's use of L2: read, claim the misses, fill them.
 
-use super::format::{Codec, Found, INLINE_BYTES, Large, Seen};
+use super::format::{Codec, Found, INLINE_BYTES, Large, Seen, is_signed};
 use super::large::LargeValues;
 use super::place::Place;
 use super::shard::ShardKeys;
@@ -65,6 +65,7 @@ impl ShardSession {
         results: &mut [(Seen, Found)],
         first: bool,
     ) -> Result<(), Failure> {
+        let signatures = self.shard.section().recent_signatures(self.signature);
         let missed = keys.iter().zip(results).filter(|(_, (_, found))| matches!(found, Found::Nothing));
         let (keys, results): (Vec<&Key>, Vec<_>) = missed.map(|(key, result)| (*key, result)).unzip();
         if keys.is_empty() {
@@ -73,7 +74,10 @@ impl ShardSession {
         let shared = self.read_at(Place::Shared, &keys, first).await?;
         let mut claimed_folds = Vec::new();
         for ((key, result), (seen, found)) in keys.iter().zip(results).zip(shared) {
-            let is_taken = !result.0.bytes().is_empty() || claimed_folds.contains(&key.fold_hash());
+            // What the key itself left there before its namespace was invalidated is not worth keeping.
+            let own = result.0.bytes();
+            let is_free = own.is_empty() || signatures.iter().any(|signature| is_signed(*signature, key, own));
+            let is_taken = !is_free || claimed_folds.contains(&key.fold_hash());
             if is_taken || !matches!(found, Found::Nothing) {
                 *result = (seen, found);
             } else {

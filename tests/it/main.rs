@@ -33,5 +33,6 @@ mod sqlite_file;
 mod stampede;
 mod topologies;
 mod traces;
+mod variants;
 mod warm_failover;
 mod warm_up;

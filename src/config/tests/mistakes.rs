@@ -153,3 +153,21 @@ fn nesting_of_any_depth_is_refused() {
         assert!(problems.contains("nested more than") || problems.contains("not valid YAML"), "{open}: {problems}");
     }
 }
+
+#[test]
+fn in_a_variant_or_a_default() {
+    for (part, rest, expected) in [
+        ("type: int, default: x", "", "default: is no value of `type: int`"),
+        ("type: bool, default: 1", "", "default: is no value of `type: bool`"),
+        ("type: int, min: 1, default: 0", "", "default: is ruled out"),
+        ("type: string, default: [a]", "", "default: expected one value"),
+        (
+            "type: int, variant: true",
+            "bloom: {keys_query: SELECT 1}",
+            "bloom: needs a part of the key that is no variant",
+        ),
+    ] {
+        let text = format!("origin: shop\nquery: SELECT :a\nkey: {{parts: [{{name: a, {part}}}]}}\n{rest}");
+        assert_only(&inspect_files(CONFIG, &[("product.yaml", &text)]).problems, expected, &text);
+    }
+}
