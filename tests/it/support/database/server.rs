@@ -61,6 +61,7 @@ pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
         command.args(["--listen_addresses=127.0.0.1", "--fsync=off"]);
         command.arg(format!("--unix_socket_directories={}", folder.display()));
         command.args(["--shared_buffers=32MB", "--log_statement=all", "--log_parameter_max_length=0"]);
+        command.args(["--wal_level=logical", "--max_slot_wal_keep_size=1GB"]);
     } else {
         command = mysql(mysqld().unwrap_or_else(|| find("mariadbd")), folder);
         command.args(["--bind-address=127.0.0.1", "--socket=server.sock", "--skip-log-bin", "--loose-mysqlx=off"]);
