@@ -32,8 +32,10 @@ mod source;
 
 pub use batch::Fetched;
 pub use catalog::Table;
+pub(crate) use connect::postgres::{Login, Server as PostgresServer, Socket};
 pub use counters::QueryCounters;
 pub use database::Origin;
+pub(crate) use driver::postgres::PostgresConnection;
 pub use equality::of_mysql_collation as equality_of_mysql_collation;
 pub use recheck::Purpose;
 pub use room::Room;

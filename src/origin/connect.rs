@@ -3,7 +3,7 @@
 mod cause;
 mod mysql;
 mod parameters;
-mod postgres;
+pub mod postgres;
 mod relay;
 mod sqlite;
 mod tls;
@@ -46,7 +46,7 @@ impl Address {
     pub async fn connect(&self, timeout: Duration, rows_ahead: usize) -> Result<Connection, Failure> {
         Ok(match self {
             Self::MySql(server) => Connection::MySql(server.connect(timeout).await.map_err(cause::explain)?),
-            Self::Postgres(server) => Connection::Postgres(server.connect(timeout).await.map_err(cause::explain)?),
+            Self::Postgres(server) => Connection::Postgres(server.connect(timeout).await?),
             Self::Sqlite(options) => {
                 Connection::Sqlite(driver::sqlite::SqliteFile::open(options, timeout, rows_ahead).await?)
             }

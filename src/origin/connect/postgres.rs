@@ -2,12 +2,16 @@
 
 mod rules;
 mod settings;
+mod socket;
 
-use super::parameters;
+pub use socket::{Login, Socket};
+
 use super::relay::{Protocol, Relay, Target};
 use super::tls::{Mode, Tls};
+use super::{cause, parameters};
 use crate::config::{SEVERAL_HOSTS, Secret};
 use crate::origin::driver::postgres::PostgresConnection;
+use crate::origin::failure::Failure;
 use settings::Settings;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
@@ -52,7 +56,21 @@ impl Server {
         format!("postgres://{user}@{place}:{port}/{}{}", database.unwrap_or_default(), settings.unwrap_or_default())
     }
 
-    pub async fn connect(&self, timeout: Duration) -> sqlx::Result<PostgresConnection> {
+    pub async fn connect(&self, timeout: Duration) -> Result<PostgresConnection, Failure> {
+        self.connect_to_server_or_pooler(timeout).await.map_err(cause::explain)
+    }
+
+    /// For a client other than sqlx.
+    pub fn login(&self) -> Login {
+        Login::of(&self.options)
+    }
+
+    /// For a client other than sqlx: it has TLS as the URL asks, and is ready for the start-up message.
+    pub async fn socket(&self) -> Result<Box<dyn Socket>, Failure> {
+        socket::open(&self.options, self.hostaddr.as_deref(), &self.tls).await.map_err(cause::explain)
+    }
+
+    async fn connect_to_server_or_pooler(&self, timeout: Duration) -> sqlx::Result<PostgresConnection> {
         // A pooler refuses these settings, or ignores them.
         match self.open(self.options.clone().options(self.settings.added(timeout))).await {
             Ok(mut connection) => {

@@ -82,7 +82,7 @@ impl Relay {
 }
 
 /// A URL has them around an IPv6 address.
-fn without_brackets(host: &str) -> &str {
+pub fn without_brackets(host: &str) -> &str {
     host.trim_matches(['[', ']'])
 }
 

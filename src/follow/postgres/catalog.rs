@@ -1,0 +1,114 @@
+//! Looks up the names that policies use, as the origin's own user.
+
+use super::digest::Scope;
+use super::session::Session;
+use super::table::{self, Storage};
+use crate::follow::catalog::{Catalog, Name, Names, Relation, TableId, View};
+use crate::follow::log::Problem;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use serde::Deserialize;
+
+/// Lower ones belong to what comes with the server.
+const FIRST_USER_OID: u32 = 16384;
+
+/// A catalog, and what only this database's code needs to know of it.
+#[derive(PartialEq)]
+pub struct Reading {
+    pub catalog: Catalog,
+    /// For each of the catalog's tables.
+    pub storage: Vec<Storage>,
+    /// All that the catalog was read from.
+    pub scope: Scope,
+}
+
+impl Reading {
+    pub fn relation_oids(&self) -> Vec<u32> {
+        self.storage.iter().flat_map(|storage| storage.relations.iter().copied()).collect()
+    }
+}
+
+#[derive(Deserialize)]
+struct Found {
+    oid: u32,
+    kind: char,
+    definition: Option<String>,
+    columns: Vec<String>,
+}
+
+pub async fn read(loads: &Session, names: &Names, publication: &str) -> Result<Reading, Problem> {
+    let catalog = Catalog { asked: names.clone(), ..Catalog::default() };
+    let mut reading = Reading { catalog, storage: Vec::new(), scope: Scope::empty(loads, publication).await? };
+    for name in &names.relations {
+        let sql = format!(
+            "SELECT oid::int8, relkind AS kind, CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END AS definition,
+                ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+                    ORDER BY attnum) AS columns
+            FROM pg_class c WHERE oid = {}",
+            oid_sql(name)
+        );
+        let Some(found) = loads.rows::<Found>(&sql).await?.pop() else { continue };
+        reading.scope.relations.push(found.oid);
+        let unfollowable = |reason: &str| Relation::Unfollowable(reason.into());
+        let relation = match (found.kind, found.definition) {
+            _ if found.oid < FIRST_USER_OID => unfollowable("it is part of the system's catalog"),
+            ('r' | 'p', _) => add_table(loads, found.oid, &mut reading).await?,
+            ('v', Some(definition)) => {
+                let definition = definition.trim().trim_end_matches(';').into();
+                Relation::View(View { definition, columns: found.columns })
+            }
+            ('m', _) => unfollowable("it is a materialized view, whose refresh is not in the log"),
+            ('f', _) => unfollowable("it is a foreign table, whose changes are not in the log"),
+            _ => unfollowable("it is neither a table nor a view"),
+        };
+        reading.catalog.relations.insert(name.clone(), relation);
+    }
+    for name in &names.functions {
+        if is_user_function(loads, name).await? {
+            reading.catalog.user_functions.insert(name.clone());
+        }
+    }
+    Ok(reading)
+}
+
+async fn add_table(loads: &Session, oid: u32, reading: &mut Reading) -> Result<Relation, Problem> {
+    if let Some(index) = reading.storage.iter().position(|storage| storage.oid == oid) {
+        return Ok(Relation::Table(TableId(index)));
+    }
+    let description = table::Description::read(loads, oid, &reading.scope).await?;
+    let scope = description.scope(&reading.scope);
+    reading.scope.relations.extend(&scope.relations);
+    reading.scope.types.extend(&scope.types);
+    if let Some(reason) = description.why_unfollowable() {
+        return Ok(Relation::Unfollowable(reason));
+    }
+    reading.catalog.tables.push(description.table(scope.digest(loads).await?, &scope.publication));
+    reading.storage.push(description.storage());
+    Ok(Relation::Table(TableId(reading.storage.len() - 1)))
+}
+
+/// An expression for the relation's OID, or NULL.
+pub fn oid_sql(name: &Name) -> String {
+    match &name.schema {
+        None => format!("to_regclass({})::oid", escape_literal(&escape_identifier(&name.name))),
+        // `to_regclass` fails for a schema that the user may reach only through a view.
+        Some(schema) => format!(
+            "(SELECT oid FROM pg_class WHERE relname = {} \
+                AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = {}))",
+            escape_literal(&name.name),
+            escape_literal(schema)
+        ),
+    }
+}
+
+/// Any overload counts, except an extension's immutable one: citext, for one, adds a `max` and a `replace`.
+async fn is_user_function(loads: &Session, name: &Name) -> Result<bool, Problem> {
+    let schema = name.schema.as_deref().map_or("ANY(current_schemas(true))".into(), escape_literal);
+    let sql = format!(
+        "SELECT EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+            WHERE proname = {} AND nspname = {schema} AND p.oid >= {FIRST_USER_OID}
+            AND NOT (provolatile = 'i' AND EXISTS (
+                SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')))",
+        escape_literal(&name.name)
+    );
+    Ok(loads.text(&sql).await? == "t")
+}
