@@ -79,6 +79,16 @@ impl Database {
         database
     }
 
+    /// A streaming standby of this PostgreSQL.
+    pub async fn standby(&self) -> Self {
+        let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
+        server::install_standby(folder.path(), self.port).await;
+        let pool = PgPool::connect_lazy(&format!("{}?sslmode=disable", url(self.driver, port, &folder))).unwrap();
+        let mut standby = Self { driver: self.driver, port, client: Client::Postgres(pool), process: None, folder };
+        standby.restart().await;
+        standby
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }

@@ -17,8 +17,11 @@ const NOBODY: u32 = 65534;
 
 const TLS_FILES: [&str; 3] = ["server.pem", "server.key", "clients.pem"];
 
-/// PostgreSQL's `reader` needs a password, and `certified` a certificate if TLS is on.
+const FOLLOWABLE: &str = "wal_level = logical\nmax_slot_wal_keep_size = 1GB\n";
+
+/// PostgreSQL's `reader`, `hashed` and `plain` need a password, and `certified` a certificate if TLS is on.
 const LOGINS: &str = "local all reader scram-sha-256\nhost all reader all scram-sha-256\n\
+                      host all hashed all md5\nhost all plain all password\nhost replication all all trust\n\
                       hostssl all certified all trust clientcert=verify-ca\nlocal all all trust\nhost all all all trust\n";
 
 /// Makes the server's files in `folder`.
@@ -40,7 +43,20 @@ pub async fn install(driver: Driver, folder: &Path) {
     run(command).await;
     if driver == Driver::Postgres {
         std::fs::write(folder.join("data/pg_hba.conf"), LOGINS).unwrap();
+        // As by ALTER SYSTEM, which could not undo an option on the command line.
+        std::fs::write(folder.join("data/postgresql.auto.conf"), FOLLOWABLE).unwrap();
     }
+}
+
+/// Makes in `folder` the files of a standby of the PostgreSQL at `port`.
+pub async fn install_standby(folder: &Path, port: u16) {
+    if is_root() {
+        std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    let mut command = postgres("pg_basebackup", folder);
+    command.args(["--host=127.0.0.1", "--username=postgres", "--write-recovery-conf", "--checkpoint=fast"]);
+    command.arg("--no-sync").arg(format!("--port={port}"));
+    run(command).await;
 }
 
 /// The next `spawn` serves TLS with them.
@@ -61,7 +77,6 @@ pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
         command.args(["--listen_addresses=127.0.0.1", "--fsync=off"]);
         command.arg(format!("--unix_socket_directories={}", folder.display()));
         command.args(["--shared_buffers=32MB", "--log_statement=all", "--log_parameter_max_length=0"]);
-        command.args(["--wal_level=logical", "--max_slot_wal_keep_size=1GB"]);
     } else {
         command = mysql(mysqld().unwrap_or_else(|| find("mariadbd")), folder);
         command.args(["--bind-address=127.0.0.1", "--socket=server.sock", "--skip-log-bin", "--loose-mysqlx=off"]);
