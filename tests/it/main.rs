@@ -12,6 +12,7 @@ mod commands;
 mod expiry;
 mod fixtures;
 mod following;
+mod follow_postgres;
 mod generated;
 mod history;
 mod hot_and_big_keys;
