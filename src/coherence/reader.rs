@@ -135,6 +135,8 @@ impl<'a, Apply: Fn(Record)> LogReader<'a, Apply> {
         });
         self.fence.begin_era();
         self.recent = RecentKeys::after(reply.tail);
+        // The lease may be of an epoch before this one, in which version 0.1.0 may be free to append.
+        self.proof_until = Moment::LONG_AGO;
     }
 
     fn apply_entries(&mut self, mut position: Position, reply: &SyncReply) {
@@ -163,5 +165,49 @@ impl<'a, Apply: Fn(Record)> LogReader<'a, Apply> {
                 None => self.fence.begin_era(),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::coherence::control::Parent;
+
+    fn first_reply(epoch: &str, parent: Option<&str>) -> SyncReply {
+        let parent = parent.map(|it| Parent { epoch: it.into(), tail: 0, rules_count: 0, stamps: Default::default() });
+        SyncReply {
+            epoch: epoch.into(),
+            node: epoch.into(),
+            config_epoch: 0,
+            now_ms: 0,
+            tail: 0,
+            settled: 0,
+            granted: false,
+            guarded: true,
+            rules_version: String::new(),
+            rules_count: 0,
+            declared: true,
+            continues: false,
+            entries: Vec::new(),
+            stamps: Default::default(),
+            parents: parent.into_iter().collect(),
+            has_adopted: false,
+            adopted: None,
+            replicas: Vec::new(),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_from_before_a_cold_start_keeps_no_cache() {
+        let (fence, now) = (Fence::unleased(), Moment::now());
+        let mut reader = LogReader::new(&fence, drop);
+        let clock = RedisClock { millis: 0, asked: now, answered: now };
+        reader.read(&first_reply("a", None), clock);
+        reader.renew(&first_reply("a", None), now);
+
+        let mut enter = |epoch, parent| reader.read(&first_reply(epoch, parent), clock).0;
+        assert!(enter("b", Some("a")) == Outcome::FailedOver);
+        assert!(enter("c", None) == Outcome::StartedOver);
+        assert!(enter("d", Some("c")) == Outcome::StartedOver);
     }
 }
