@@ -2,7 +2,7 @@
 
 use super::ledger;
 use super::traffic::Traffic;
-use super::witnesses::{self, Kept, Witnesses};
+use super::witnesses::{self, Witnesses};
 use crate::support::database::Database;
 use crate::support::gateway::{Gateway, Setup, shop_config};
 use crate::support::process::eventually;
@@ -23,6 +23,14 @@ const SHARED: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
+}
+
+/// What a fault that is met warm leaves of the cache.
+#[derive(PartialEq)]
+pub enum Kept {
+    L1AndL2,
+    /// A cold start follows.
+    Nothing,
 }
 
 pub struct Fleet {
@@ -82,13 +90,13 @@ impl Fleet {
             let before = self.warm_failovers().await;
             fault(&mut self).await;
             self.recovered().await;
-            let kept = self.witnesses.judge(&self.replicas).await;
+            let is_kept = self.witnesses.judge(&self.replicas).await;
             let counted = self.warm_failovers().await - before;
-            if kept >= expected && counted > 0 {
+            if is_kept == (expected == Kept::L1AndL2) && counted > 0 {
                 warm_rounds += 1;
             } else {
                 cold_rounds += 1;
-                assert!(cold_rounds <= warm_rounds + SPARE_ROUNDS, "kept {kept:?} in {counted} warm failovers");
+                assert!(cold_rounds <= warm_rounds + SPARE_ROUNDS, "cache kept: {is_kept}; warm failovers: {counted}");
             }
         }
         println!("warm_rounds: {warm_rounds}, cold_rounds: {cold_rounds}");

@@ -2,9 +2,8 @@
 //!
 //! Replica 0 sends the invalidations that Redis loses, replica 1 may be paused, and replica 2 is left alone.
 
-use super::fleet::Fleet;
+use super::fleet::{Fleet, Kept};
 use super::standalone;
-use super::witnesses::Kept;
 use crate::support::process::{eventually, run};
 use crate::support::redis::{Cluster, Redis, Sentinels, url_of};
 use std::process::Command;
@@ -93,8 +92,8 @@ scenarios! {
 
     async fn the_same_old_snapshot_comes_back_twice() {
         let (mut redis, fleet) = standalone().await;
-        // The second time, no replica comes from the snapshot's epoch, so none can tell what its entries lack.
-        fleet.check_warm(Kept::L1, async |fleet| {
+        // The first time is warm. The second is cold, since no replica comes from the snapshot's epoch any more.
+        fleet.check_warm(Kept::Nothing, async |fleet| {
             redis.run("SAVE").await;
             for _ in 0..2 {
                 fleet.write_witnesses().await;

@@ -21,14 +21,6 @@ pub const POLICIES: [(&str, &str); 3] = [("in-l1", WITH_L1), ("in-l2", WITHOUT_L
 const GROUP: usize = 30;
 const GROUPS: usize = 3;
 
-/// What the rows that were never written still came from.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Kept {
-    Nothing,
-    L1,
-    L1AndL2,
-}
-
 pub struct Witnesses {
     database: Arc<Database>,
     /// This round's.
@@ -75,8 +67,8 @@ impl Witnesses {
         }
     }
 
-    /// Panics at an old row. L1 is judged on the last replica.
-    pub async fn judge(&self, replicas: &[Gateway]) -> Kept {
+    /// Panics at an old row. Returns whether those never written are still in L2, and in the last replica's L1.
+    pub async fn judge(&self, replicas: &[Gateway]) -> bool {
         let (mut l1_kept, mut l2_kept) = (false, true);
         for (index, replica) in replicas.iter().enumerate() {
             // Each replica has keys of its own, so that it cannot find what another has just loaded.
@@ -93,11 +85,7 @@ impl Witnesses {
             // Not all, since a Cluster shard that fails over loses its own.
             l2_kept &= read(replica, "in-l2", share(GROUPS - 1)).await.iter().any(|answer| answer.tier() == Tier::L2);
         }
-        match (l1_kept, l2_kept) {
-            (true, true) => Kept::L1AndL2,
-            (true, false) => Kept::L1,
-            (false, _) => Kept::Nothing,
-        }
+        l1_kept && l2_kept
     }
 
     fn group(&self, number: usize) -> Range<usize> {
