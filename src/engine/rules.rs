@@ -28,7 +28,7 @@ pub enum Action {
     Load,
 }
 
-#[inline]
+#[inline(always)]
 pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, require_fresh: bool) -> Action {
     let alive = now <= entry.expires_at(policy);
     match trust {
@@ -78,6 +78,11 @@ pub fn on_failure(policy: &Policy, held: Option<(&Entry, Trust)>, error: Error, 
         }
         _ => Degraded::Fail,
     }
+}
+
+/// Whether the call would rather get this entry as UNVERIFIED than queue for the origin.
+pub fn spares_the_queue(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, call: &Call) -> bool {
+    on_failure(policy, Some((entry, trust)), Error::OriginBusy, now, call) == Degraded::Held(Freshness::Unverified)
 }
 
 #[cfg(test)]
