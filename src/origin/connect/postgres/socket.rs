@@ -68,3 +68,55 @@ pub async fn open(options: &PgConnectOptions, hostaddr: Option<&str>, tls: &Tls)
         _ => Err(sqlx::Error::Tls("the server does not support TLS".into())),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Server;
+    use super::*;
+    use crate::origin::connect::verifier::provider;
+    use rustls_pki_types::PrivateKeyDer;
+    use tokio::net::TcpListener;
+
+    /// Whether a socket opens to a server that gives `answer` to the request for TLS, and then shows `own`.
+    async fn opens(own: &rcgen::CertifiedKey<rcgen::KeyPair>, answer: u8, host: &str, parameters: &str) -> bool {
+        let builder = rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
+        let config = builder.unwrap().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let url = format!("postgres://user@{host}:{port}/db?hostaddr=127.0.0.1&{parameters}");
+        let server = Server::parse(&url, None).unwrap();
+        let serve = async {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            stream.read_u64().await.unwrap();
+            stream.write_u8(answer).await.unwrap();
+            tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap())).accept(stream).await.ok()
+        };
+        tokio::join!(serve, async { server.socket().await.is_ok() }).1
+    }
+
+    #[tokio::test]
+    async fn the_server_is_checked_as_the_url_asks() {
+        let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let ca = |name: &str, pem: String| {
+            std::fs::write(folder.path().join(name), pem).unwrap();
+            format!("sslrootcert={}", folder.path().join(name).display())
+        };
+        let (own_ca, other_ca) = (ca("own", own.cert.pem()), ca("other", other.cert.pem()));
+        let full = format!("sslmode=verify-full&{own_ca}");
+        for (answer, host, parameters, expected) in [
+            (b'N', "localhost", "sslmode=prefer", true),
+            (b'N', "localhost", "sslmode=require", false),
+            (b'N', "localhost", &own_ca, false),
+            (b'S', "localhost", "sslmode=require", true),
+            (b'S', "localhost", "sslmode=verify-full", false),
+            (b'S', "localhost", &other_ca, false),
+            (b'S', "127.0.0.1", &own_ca, true),
+            (b'S', "127.0.0.1", &full, false),
+            (b'S', "localhost", &full, true),
+        ] {
+            assert_eq!(opens(&own, answer, host, parameters).await, expected, "{host} {parameters}");
+        }
+    }
+}
