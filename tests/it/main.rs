@@ -35,5 +35,6 @@ mod sqlite_file;
 mod stampede;
 mod topologies;
 mod traces;
+mod variants;
 mod warm_failover;
 mod warm_up;
