@@ -32,7 +32,7 @@ const BY_SOLD: &str = "origin: shop\nquery: SELECT id FROM item WHERE sold = :ke
 result: many\nwarm: {keys_query: SELECT DISTINCT sold FROM item}";
 
 /// Each variant of a group is another product.
-const PAGES: &str =
+pub const PAGES: &str =
     "origin: shop\nquery: SELECT name FROM product WHERE id = :page AND :shelf > 0\nl1: {enabled: false}
 key: {parts: [{name: shelf, type: int}, {name: page, type: int, variant: true}]}";
 const WORDS: &str =
@@ -43,13 +43,13 @@ fn ids(answer: &GetResponse) -> Vec<u64> {
     rows.iter().map(|row| row["id"].as_u64().unwrap()).collect()
 }
 
-async fn tiers(gateway: &Gateway, namespace: &str, keys: &[impl ToString]) -> Vec<Tier> {
+pub async fn tiers(gateway: &Gateway, namespace: &str, keys: &[impl ToString]) -> Vec<Tier> {
     let answers = gateway.batch_get(namespace, keys.iter().map(ToString::to_string)).await.unwrap();
     answers.iter().map(GetResponse::tier).collect()
 }
 
 /// Callers are answered before L2 is filled, but a later load waits for the fill.
-async fn is_shared(one: &Gateway, other: &Gateway, namespace: &str, keys: &[impl ToString]) -> bool {
+pub async fn is_shared(one: &Gateway, other: &Gateway, namespace: &str, keys: &[impl ToString]) -> bool {
     let keys = || keys.iter().map(ToString::to_string);
     let loaded = one.batch_get(namespace, keys()).await.unwrap();
     let copied = other.batch_get(namespace, keys()).await.unwrap();
@@ -102,7 +102,28 @@ async fn variants_are_bound_and_invalidated_by_group(database: Database) {
     assert_eq!(gateway.get("listing", "[3]").await.unwrap_err().code(), tonic::Code::InvalidArgument);
 }
 
-on_each_database!(variants_are_bound_and_invalidated_by_group);
+async fn nulls_and_bools_share_a_query(database: Database) {
+    database
+        .execute(
+            "CREATE TABLE item (id INT, size INT, sold BOOLEAN);
+             INSERT INTO item VALUES (1, 7, TRUE), (2, 7, FALSE), (3, NULL, TRUE)",
+        )
+        .await;
+    let policy = "origin: shop\nquery: SELECT id FROM item WHERE size = :size AND sold = :sold\nresult: many
+key: {parts: [{name: size, type: int, default: null}, {name: sold, type: bool, variant: true, default: true}]}";
+    let gateway = Gateway::start(&shop_config(&database.url()), &[("item", policy)]).await;
+    for (keys, expected) in
+        [(["{}", "[7,true]", "[7,false]"], [&[][..], &[1], &[2]]), (["[7,false]", "[7,true]", "{}"], [&[2], &[1], &[]])]
+    {
+        let before = gateway.namespace_status("item").await.queries.unwrap().sent;
+        let answers = gateway.batch_get("item", keys).await.unwrap();
+        assert_eq!(answers.iter().map(ids).collect::<Vec<_>>(), expected);
+        assert_eq!(gateway.namespace_status("item").await.queries.unwrap().sent - before, 1);
+        gateway.invalidate("item", ["[null]", "[7]"]).await.unwrap();
+    }
+}
+
+on_each_database!(variants_are_bound_and_invalidated_by_group, nulls_and_bools_share_a_query);
 
 async fn keys_of_one_fold_lie_side_by_side(nodes: &[Redis], redis_config: &str) {
     let database = Database::start(Driver::Sqlite).await;
@@ -200,12 +221,27 @@ async fn each_variant_has_its_own_fill_token_which_its_groups_invalidation_voids
         shop.rename(9, "new").await;
         other.invalidate("pages", ["[1]"]).await.unwrap();
         assert!(is_shared(&other, &other, "pages", &["[1,9]"]).await);
-        let scripts = shop.redis.calls("hmget").await;
+        shop.redis.record_commands().await;
         shop.gate.release();
-        scripts
     };
-    let (late, scripts) = tokio::join!(one.get("pages", "[1,9]"), meanwhile);
+    let (late, ()) = tokio::join!(one.get("pages", "[1,9]"), meanwhile);
     assert_eq!(name(&late.unwrap()), "product 9");
-    eventually("Redis has run further scripts", async || shop.redis.calls("hmget").await > scripts).await;
+    eventually("the late fill has arrived", async || !shop.redis.senders_of("product 9").await.is_empty()).await;
     assert_eq!(name(&one.get("pages", "[1,9]").await.unwrap()), "new");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_redis_replica_serves_variants() {
+    let (database, redis) = (Database::start(Driver::Sqlite).await, Redis::start().await);
+    database.create_products(2).await;
+    let replica = Redis::start_with(&format!("replicaof 127.0.0.1 {}", redis.port())).await;
+    replica.replicating().await;
+    let config = shop_config(&database.url()) + &redis.config() + "  read_from_replicas: true\n";
+    let gateway = Gateway::start(&config, &[("pages", PAGES)]).await;
+    eventually("the Redis replica answers", async || {
+        let before = replica.calls("hget").await;
+        tiers(&gateway, "pages", &["[1,1]", "[1,2]"]).await == [Tier::L2; 2] && replica.calls("hget").await > before
+    })
+    .await;
 }

@@ -7,6 +7,7 @@ use crate::support::gateway::Gateway;
 use crate::support::process::eventually;
 use crate::support::redis::{Cluster, Redis, Sentinels, redis_config};
 use crate::support::shop::{Shop, fresh, lease_becomes, read, spawn_get};
+use crate::variants::{PAGES, is_shared, tiers};
 use cachegate::key::Folded;
 use cachegate::pb::Tier;
 use cachegate::redis::{Kind, Names};
@@ -66,6 +67,20 @@ async fn a_first_replica_and_the_end_of_the_backlog_keep_both_tiers() {
 
     eventually("the adoption is published", async || shop.redis.call("HEXISTS cachegate:control adopted").await).await;
     assert_eq!(read(&shop.replica("").await, 7).await, fresh("product 7", Tier::L2));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn variants_are_adopted_unless_their_groups_invalidation_was_lost() {
+    let shop = open_shop().await;
+    let gateway = Gateway::start(&(shop.origin() + &shop.redis.config()), &[("pages", PAGES)]).await;
+    let keys = ["[1,1]", "[1,2]", "[2,1]", "[2,2]"];
+    assert!(is_shared(&gateway, &gateway, "pages", &keys).await);
+    shop.redis.run("SAVE").await;
+    gateway.invalidate("pages", ["[1]"]).await.unwrap();
+    roll_back(&shop.redis).await;
+    assert_eq!(after_epochs(&gateway, 1).await, (1, 0));
+    assert_eq!(tiers(&gateway, "pages", &keys).await, [Tier::Origin, Tier::Origin, Tier::L2, Tier::L2]);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use super::{CONFIG, POLICY, inspect, inspect_files, policy};
 use crate::config::{Config, Driver, FileKind, Topology};
-use crate::key::{KeyPart, KeyRules, KeyType, Pattern};
+use crate::key::{KeyPart, KeyRules, KeyType, KeyValue, Pattern};
 use crate::policy::{BloomPolicy, InvalidateWith, Policy, Rebuild, ResultShape, Scope, WarmPolicy};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -126,7 +126,7 @@ fn policies_with_every_field() {
     let parts = vec![
         KeyPart { min: Some(1), max: Some(99), ..KeyPart::new("tenant", KeyType::Int) },
         KeyPart { pattern: Pattern::new("[a-z]+").ok(), ..KeyPart::new("sku", KeyType::String) },
-        KeyPart::new("batch", KeyType::Uuid),
+        KeyPart { variant: true, default: Some(KeyValue::Null), ..KeyPart::new("batch", KeyType::Uuid) },
     ];
     assert_eq!((stock.key, stock.max_stale), (KeyRules { parts, composite: true, visible: false }, Duration::MAX));
     assert_eq!(coupon.key.parts[0].pattern, Pattern::new(r"\d{4}").ok());
