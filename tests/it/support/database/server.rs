@@ -63,9 +63,14 @@ pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
         command.args(["--shared_buffers=32MB", "--log_statement=all", "--log_parameter_max_length=0"]);
     } else {
         command = mysql(mysqld().unwrap_or_else(|| find("mariadbd")), folder);
-        command.args(["--bind-address=127.0.0.1", "--socket=server.sock", "--skip-log-bin", "--loose-mysqlx=off"]);
+        command.args(["--bind-address=127.0.0.1", "--socket=server.sock", "--loose-mysqlx=off"]);
         command.args(["--innodb-flush-log-at-trx-commit=2", "--max-allowed-packet=256M"]);
         command.args(["--character-set-server=utf8mb4", "--performance-schema=off"]);
+        command.args(["--log-bin=binlog", "--binlog-format=ROW", "--sync-binlog=0"]);
+        command.arg(format!("--server-id={port}"));
+        if mysqld().is_some() {
+            command.arg(format!("--gtid-mode={}", gtid_mode())).arg("--enforce-gtid-consistency=ON");
+        }
     }
     if folder.join(TLS_FILES[0]).exists() {
         let options = match driver {
@@ -92,6 +97,11 @@ pub async fn ready(driver: Driver, url: &str) -> sqlx::Result<()> {
 
 fn mysqld() -> Option<PathBuf> {
     std::env::var_os("CACHEGATE_TEST_MYSQLD").map(PathBuf::from)
+}
+
+/// `CACHEGATE_TEST_GTIDS` is `on` or `off`. Without it, MySQL has none, as 8.4 does by default.
+fn gtid_mode() -> String {
+    std::env::var("CACHEGATE_TEST_GTIDS").unwrap_or("off".into())
 }
 
 fn mysql(program: PathBuf, folder: &Path) -> Command {
