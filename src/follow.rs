@@ -2,3 +2,4 @@
 
 pub mod catalog;
 pub mod log;
+pub mod mysql;

@@ -32,6 +32,7 @@ mod source;
 
 pub use batch::Fetched;
 pub use catalog::Table;
+pub(crate) use connect::mysql::{Server as MySqlServer, connect_for_binlog};
 pub use counters::QueryCounters;
 pub use database::Origin;
 pub use equality::of_mysql_collation as equality_of_mysql_collation;

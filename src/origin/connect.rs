@@ -1,9 +1,9 @@
 //! Where an origin is, and how a read-only session with a time limit is opened there.
 
 mod cause;
-mod mysql;
+pub mod mysql;
 mod parameters;
-mod postgres;
+pub mod postgres;
 mod relay;
 mod sqlite;
 mod tls;
@@ -45,7 +45,7 @@ impl Address {
     /// `rows_ahead` rows before they are taken; a server's rows wait in the socket.
     pub async fn connect(&self, timeout: Duration, rows_ahead: usize) -> Result<Connection, Failure> {
         Ok(match self {
-            Self::MySql(server) => Connection::MySql(server.connect(timeout).await.map_err(cause::explain)?),
+            Self::MySql(server) => Connection::MySql(server.connect(timeout).await?),
             Self::Postgres(server) => Connection::Postgres(server.connect(timeout).await.map_err(cause::explain)?),
             Self::Sqlite(options) => {
                 Connection::Sqlite(driver::sqlite::SqliteFile::open(options, timeout, rows_ahead).await?)

@@ -11,6 +11,7 @@ mod check_and_init;
 mod commands;
 mod expiry;
 mod fixtures;
+mod follow_mysql;
 mod generated;
 mod history;
 mod hot_and_big_keys;

@@ -1,9 +1,16 @@
 //! A session on MySQL or MariaDB.
 
+mod replication;
+
+pub use replication::connect as connect_for_binlog;
+
+use super::cause;
 use super::parameters::{self, Parameters, Refused, Rules};
 use super::relay::{Protocol, Relay, Target};
 use super::tls::{Mode, Spelling, Tls};
 use crate::config::Secret;
+use crate::origin::failure::Failure;
+use percent_encoding::percent_decode_str;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, Row};
 use std::time::Duration;
@@ -65,6 +72,8 @@ const TLS: Spelling = Spelling {
 
 pub struct Server {
     options: MySqlConnectOptions,
+    /// The one in `options`, which does not give it back.
+    password: Option<Secret>,
     tls: Tls,
     /// What the certificate is for.
     name: String,
@@ -85,7 +94,9 @@ impl Server {
         // sqlx would change the SQL mode, and with it the meaning of `||`.
         options = options.pipes_as_concat(false).no_engine_substitution(false);
         options = options.charset("utf8mb4").timezone(Some("+00:00".into()));
-        if let Some(password) = password {
+        let in_url = url.password().map(|text| Secret::new(percent_decode_str(text).decode_utf8_lossy().into_owned()));
+        let password = password.cloned().or(in_url);
+        if let Some(password) = &password {
             options = options.password(password.expose());
         }
         let widened_collation = parameters.get("collation").map(widen).transpose()?.flatten();
@@ -93,7 +104,7 @@ impl Server {
             options = options.collation(collation);
         }
         let name = parameters.get("tls-sni-servername").unwrap_or(options.get_host()).to_owned();
-        Ok(Self { options, tls, name, widened_collation })
+        Ok(Self { options, password, tls, name, widened_collation })
     }
 
     pub fn identity(&self) -> String {
@@ -104,7 +115,11 @@ impl Server {
         format!("mysql://{user}@{place}:{port}/{}{}", database.unwrap_or_default(), collation.unwrap_or_default())
     }
 
-    pub async fn connect(&self, timeout: Duration) -> sqlx::Result<MySqlConnection> {
+    pub async fn connect(&self, timeout: Duration) -> Result<MySqlConnection, Failure> {
+        self.start_session(timeout).await.map_err(cause::explain)
+    }
+
+    async fn start_session(&self, timeout: Duration) -> sqlx::Result<MySqlConnection> {
         let mut connection = self.open().await?;
         let version: String = connection.fetch_one("SELECT VERSION()").await?.try_get_unchecked(0)?;
         connection.execute(AssertSqlSafe(session(&version, timeout))).await?;

@@ -5,6 +5,7 @@ use super::verifier::{Verifier, provider};
 use rustls::ClientConfig;
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,14 +109,53 @@ impl Tls {
     pub async fn ca_file_config(&self) -> sqlx::Result<Option<ClientConfig>> {
         let Some(ca) = &self.ca else { return Ok(None) };
         let verifier = Verifier::new(ca.certificates(&ca.read().await?)?, self.mode == Mode::VerifyName);
-        let verifier = Arc::new(verifier.map_err(|error| ca.problem(error))?);
+        self.config_with(verifier.map_err(|error| ca.problem(error))?).await.map(Some)
+    }
+
+    /// What checks the server as the mode asks, for a client other than sqlx.
+    pub async fn config(&self) -> sqlx::Result<ClientConfig> {
+        if let Some(config) = self.ca_file_config().await? {
+            return Ok(config);
+        }
+        let verifier = match self.mode {
+            Mode::Off | Mode::IfOffered | Mode::Required => Verifier::of_any_certificate(),
+            Mode::VerifyCa | Mode::VerifyName => Verifier::of_system_roots(system_roots().await),
+        };
+        self.config_with(verifier).await
+    }
+
+    async fn config_with(&self, verifier: Verifier) -> sqlx::Result<ClientConfig> {
+        let verifier = Arc::new(verifier);
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.expect("ring has TLS 1.2 and 1.3").dangerous().with_custom_certificate_verifier(verifier);
-        let Some((cert, key)) = &self.client else { return Ok(Some(builder.with_no_client_auth())) };
+        let Some((cert, key)) = &self.client else { return Ok(builder.with_no_client_auth()) };
         let chain = cert.certificates(&cert.read().await?)?;
         let config = builder.with_client_auth_cert(chain, key.private_key(&key.read().await?)?);
-        Ok(Some(config.map_err(|error| cert.problem(error))?))
+        config.map_err(|error| cert.problem(error))
     }
+}
+
+/// From where OpenSSL's two variables say, or else from the bundles of the common systems.
+async fn system_roots() -> Vec<CertificateDer<'static>> {
+    const BUNDLES: [&str; 4] = [
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem",
+        "/etc/ssl/cert.pem",
+    ];
+    let read = || {
+        let (file, folders) = (std::env::var_os("SSL_CERT_FILE"), std::env::var_os("SSL_CERT_DIR"));
+        let mut files: Vec<PathBuf> = file.iter().map(PathBuf::from).collect();
+        for folder in folders.iter().flat_map(std::env::split_paths) {
+            files.extend(std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+        if file.is_none() && folders.is_none() {
+            files.extend(BUNDLES.iter().map(PathBuf::from).find(|bundle| bundle.exists()));
+        }
+        let texts = files.iter().filter_map(|file| std::fs::read(file).ok());
+        texts.flat_map(|pem| CertificateDer::pem_slice_iter(&pem).flatten().collect::<Vec<_>>()).collect()
+    };
+    tokio::task::spawn_blocking(read).await.unwrap_or_default()
 }
 
 struct PemFile {

@@ -16,7 +16,8 @@ pub fn provider() -> Arc<CryptoProvider> {
 #[derive(Debug)]
 pub struct Verifier {
     listed: Vec<CertificateDer<'static>>,
-    roots: RootCertStore,
+    /// `None` takes any certificate.
+    roots: Option<RootCertStore>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -28,7 +29,18 @@ impl Verifier {
             roots.add(certificate.clone())?;
         }
         let algorithms = provider().signature_verification_algorithms;
-        Ok(Self { listed, roots, checks_name, algorithms })
+        Ok(Self { listed, roots: Some(roots), checks_name, algorithms })
+    }
+
+    pub fn of_system_roots(certificates: Vec<CertificateDer<'static>>) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        Self { roots: Some(roots), checks_name: true, ..Self::of_any_certificate() }
+    }
+
+    pub fn of_any_certificate() -> Self {
+        let algorithms = provider().signature_verification_algorithms;
+        Self { listed: Vec::new(), roots: None, checks_name: false, algorithms }
     }
 }
 
@@ -41,9 +53,9 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(certificate)?;
-        let signed =
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, self.algorithms.all);
+        let signed = verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all);
         if let Err(error) = signed {
             // `openssl req -x509` marks a self-signed certificate as a CA, and psql takes that as its own CA file.
             // rustls objects to the mark, but only after it has checked the dates.

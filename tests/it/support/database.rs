@@ -205,9 +205,14 @@ impl Database {
 
     /// Starts the server again, on the same port and with the same data.
     pub async fn restart(&mut self) {
+        self.restart_with(&[]).await;
+    }
+
+    /// The options come after the usual ones, and last until the next restart.
+    pub async fn restart_with(&mut self, options: &[&str]) {
         self.stop();
         let url = self.url();
-        let process = self.process.insert(server::spawn(self.driver, self.folder.path(), self.port));
+        let process = self.process.insert(server::spawn(self.driver, self.folder.path(), self.port, options));
         process.listening(self.port).await;
         eventually("the database answers", async || server::ready(self.driver, &url).await.is_ok()).await;
     }

@@ -54,7 +54,7 @@ pub fn write_tls_files(folder: &Path, texts: [&str; 3]) {
     }
 }
 
-pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
+pub fn spawn(driver: Driver, folder: &Path, port: u16, options: &[&str]) -> Process {
     let mut command;
     if driver == Driver::Postgres {
         command = postgres("postgres", folder);
@@ -82,7 +82,7 @@ pub fn spawn(driver: Driver, folder: &Path, port: u16) -> Process {
         }
         command.args((driver == Driver::Postgres).then_some("--ssl=on"));
     }
-    Process::spawn(&format!("{driver:?}"), command.arg(format!("--port={port}")))
+    Process::spawn(&format!("{driver:?}"), command.arg(format!("--port={port}")).args(options))
 }
 
 /// Succeeds once the database in `url` can be used.
