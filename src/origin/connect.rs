@@ -46,7 +46,7 @@ impl Address {
     pub async fn connect(&self, timeout: Duration, rows_ahead: usize) -> Result<Connection, Failure> {
         Ok(match self {
             Self::MySql(server) => Connection::MySql(server.connect(timeout).await?),
-            Self::Postgres(server) => Connection::Postgres(server.connect(timeout).await.map_err(cause::explain)?),
+            Self::Postgres(server) => Connection::Postgres(server.connect(timeout).await?),
             Self::Sqlite(options) => {
                 Connection::Sqlite(driver::sqlite::SqliteFile::open(options, timeout, rows_ahead).await?)
             }

@@ -12,6 +12,7 @@ mod commands;
 mod expiry;
 mod fixtures;
 mod follow_mysql;
+mod follow_postgres;
 mod generated;
 mod history;
 mod hot_and_big_keys;
