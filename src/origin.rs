@@ -34,6 +34,7 @@ mod source;
 
 pub use batch::Fetched;
 pub use catalog::Table;
+pub(crate) use connect::mysql::{Server as MySqlServer, connect_for_binlog};
 pub(crate) use connect::postgres::{Login, Server as PostgresServer, Socket};
 pub use counters::QueryCounters;
 pub use database::Origin;
