@@ -71,6 +71,8 @@ pub struct Column {
     pub kind: Kind,
     /// The type as a cast must spell it.
     pub sql_type: String,
+    /// Empty where text is equal only if its bytes are.
+    pub collation: String,
     /// Whether the log gives its value from before an update or a delete.
     pub is_in_old_rows: bool,
     /// Its value follows from other columns, and the log may lack it.

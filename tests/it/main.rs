@@ -12,6 +12,7 @@ mod commands;
 mod expiry;
 mod fixtures;
 mod following;
+mod follow_differential;
 mod follow_mysql;
 mod follow_postgres;
 mod generated;

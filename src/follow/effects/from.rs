@@ -142,7 +142,9 @@ fn factor(reading: &mut Reading, factor: &TableFactor, scope: &Scope, earlier: &
             (function(reading, name, &args.args, &lateral_scope), alias)
         }
         TableFactor::Function { name, args, alias, .. } => (function(reading, name, args, &lateral_scope), alias),
-        TableFactor::UNNEST { alias, .. } | TableFactor::JsonTable { alias, .. } | TableFactor::XmlTable { alias, .. } => {
+        TableFactor::UNNEST { alias, .. }
+        | TableFactor::JsonTable { alias, .. }
+        | TableFactor::XmlTable { alias, .. } => {
             uses::note(reading, factor, &lateral_scope);
             (unnamed(Columns::unknown()), alias)
         }

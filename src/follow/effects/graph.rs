@@ -12,31 +12,33 @@ use std::ops::Range;
 /// numbered as they are met, so those of one FROM clause, or of one side of a join, form a range.
 pub type Node = usize;
 
-/// Two values of one form are equal only if the log shows them alike. `7` may equal `'07'`, and a date a time.
+/// Two values of one form are equal only if the log shows them alike. `7` may equal `'07'`, a date a time, and
+/// `ä` under another column's collation `ae`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Form {
     Part(KeyType),
     Int,
     Bool,
     Bytes,
-    /// Text of any length.
-    Text,
-    /// Another type that comes as text, by its name.
-    Written(String),
+    /// Text of any length, by its collation.
+    Text(String),
+    /// Another type that comes as text, by its name and collation.
+    Written(String, String),
     Unknown,
 }
 
 impl Form {
     fn of(column: &Column) -> Self {
-        const TEXT: [&str; 8] =
-            ["text", "character varying", "citext", "varchar", "char", "tinytext", "mediumtext", "longtext"];
+        const TEXT: [&str; 7] = ["text", "character varying", "varchar", "char", "tinytext", "mediumtext", "longtext"];
         let name = column.sql_type.to_lowercase();
         match column.kind {
             Kind::Int => Self::Int,
             Kind::Bool => Self::Bool,
             Kind::Bytes => Self::Bytes,
-            Kind::Text if name.split('(').next().is_some_and(|name| TEXT.contains(&name)) => Self::Text,
-            Kind::Text => Self::Written(name),
+            Kind::Text if name.split('(').next().is_some_and(|name| TEXT.contains(&name)) => {
+                Self::Text(column.collation.clone())
+            }
+            Kind::Text => Self::Written(name, column.collation.clone()),
             Kind::Other => Self::Unknown,
         }
     }

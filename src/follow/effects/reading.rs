@@ -43,7 +43,7 @@ struct Open {
 impl<'a> Reading<'a> {
     pub fn of(policy: &'a Policy, driver: Driver, catalog: &'a Catalog) -> Self {
         let mut graph = Graph::default();
-        let parts = policy.key.parts.iter().filter(|part| !part.variant);
+        let parts = policy.key.group_parts();
         let parts = parts.map(|part| (format!(":{}", part.name), graph.add_part(part.kind))).collect();
         let mut reading = Self {
             graph,
@@ -161,7 +161,8 @@ impl<'a> Reading<'a> {
                 }
                 // Servers and their settings differ on whether these are one name.
                 if column_name(&defined, self.driver) == column_name(&name.name, self.driver) {
-                    self.problems.insert(format!("`{}` may or may not be the CTE `{defined}`; spell them alike", name.name));
+                    self.problems
+                        .insert(format!("`{}` may or may not be the CTE `{defined}`; spell them alike", name.name));
                 }
             }
         }

@@ -30,7 +30,8 @@ impl ReverseQuery {
             match routes[place].as_ref().expect("a join leads to a place with a route") {
                 Route::Key(columns) => break columns,
                 Route::Join(Join { to, columns }) => {
-                    let equal = |&(own, other)| format!("{} = {}", column(step, place, own), column(step + 1, *to, other));
+                    let equal =
+                        |&(own, other)| format!("{} = {}", column(step, place, own), column(step + 1, *to, other));
                     let on: Vec<_> = columns.iter().map(equal).collect();
                     (place, step) = (*to, step + 1);
                     from += &format!(" JOIN {} t{step} ON {}", table(place).sql_name, on.join(" AND "));

@@ -23,7 +23,8 @@ pub struct Join {
 /// In the order of the places. `None` where any row may matter to any key.
 pub fn find(graph: &Graph) -> Vec<Option<Route>> {
     let places = graph.places();
-    let reaches: Vec<Vec<_>> = places.iter().map(|at| at.nodes.clone().map(|node| graph.reach(node)).collect()).collect();
+    let reaches: Vec<Vec<_>> =
+        places.iter().map(|at| at.nodes.clone().map(|node| graph.reach(node)).collect()).collect();
     let mut routes: Vec<_> = reaches.iter().map(|reach| to_key(graph, reach)).collect();
     let mut lengths = vec![0_usize; places.len()];
     let mut joins = Vec::new();

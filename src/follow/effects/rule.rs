@@ -106,7 +106,11 @@ pub fn explain(table: &Table, rules: &[Rule], queries: &[ReverseQuery]) -> Strin
             Target::Keys if rule.columns.is_empty() => "the namespace's one key or group".into(),
             Target::Keys => format!("the keys in its {}", names(&rule.columns)),
             Target::Lookup(query) => {
-                format!("the keys that its {} finds through {}", names(&rule.columns), queries[query].tables().join(", "))
+                format!(
+                    "the keys that its {} finds through {}",
+                    names(&rule.columns),
+                    queries[query].tables().join(", ")
+                )
             }
             Target::Namespace if rule.is_cascade => "the whole namespace".into(),
             Target::Namespace => "the whole namespace, since no equality ties its rows to the key".into(),
@@ -116,7 +120,10 @@ pub fn explain(table: &Table, rules: &[Rule], queries: &[ReverseQuery]) -> Strin
         }
         let missing: Vec<_> = rule.columns.iter().copied().filter(|at| !table.columns[*at].is_in_old_rows).collect();
         if !missing.is_empty() {
-            effect += &format!(", but an update or a delete the whole namespace, since the log lacks the old {}", names(&missing));
+            effect += &format!(
+                ", but an update or a delete the whole namespace, since the log lacks the old {}",
+                names(&missing)
+            );
             let can_be_logged = missing.iter().all(|at| !table.columns[*at].is_generated);
             if let Some(sql) = table.full_old_rows_sql.as_ref().filter(|_| can_be_logged) {
                 effect += &format!(" (to mend that: {sql})");

@@ -169,7 +169,9 @@ fn has_foreign_clause(select: &Select) -> bool {
 
 fn aliases(reading: &Reading, select: &Select) -> Vec<String> {
     let alias = |item: &SelectItem| match item {
-        SelectItem::ExprWithAlias { alias, .. } if reading.driver() == Driver::MySql => Some(reading.column_name(alias)),
+        SelectItem::ExprWithAlias { alias, .. } if reading.driver() == Driver::MySql => {
+            Some(reading.column_name(alias))
+        }
         _ => None,
     };
     select.projection.iter().filter_map(alias).collect()
@@ -203,7 +205,13 @@ fn selected(reading: &mut Reading, item: &SelectItem, scope: &Scope, all: &Colum
 }
 
 /// The columns that have one value within each group, or `None` if rows are not grouped.
-fn grouped(reading: &Reading, select: &Select, is_aggregate: bool, columns: &Columns, scope: &Scope) -> Option<Vec<Node>> {
+fn grouped(
+    reading: &Reading,
+    select: &Select,
+    is_aggregate: bool,
+    columns: &Columns,
+    scope: &Scope,
+) -> Option<Vec<Node>> {
     let node = |expression: &Expr| match expression {
         Expr::Value(ast::ValueWithSpan { value: Value::Number(position, _), .. }) => {
             columns.node_at(position.parse::<usize>().ok()?.checked_sub(1)?)

@@ -57,9 +57,6 @@ impl Touched {
 
     /// Runs the reverse queries. The error means the whole namespace.
     pub async fn into_keys(mut self, effects: &Effects, origin: &Arc<Origin>) -> Result<Vec<Key>, Cause> {
-        if let Some(cause) = self.whole {
-            return Err(cause);
-        }
         let key = &effects.policy.key;
         for (query, values) in effects.reverse_queries.iter().zip(std::mem::take(&mut self.values)) {
             let values: Vec<_> = values.into_iter().collect();
@@ -75,7 +72,15 @@ impl Touched {
                 rows.iter().try_for_each(|row| self.add_key(key, row.iter()))?;
             }
         }
-        Ok(self.keys.iter().map(|values| key.group(values)).collect())
+        self.known_keys(effects)
+    }
+
+    /// Without those that a reverse query has yet to find.
+    pub(super) fn known_keys(&self, effects: &Effects) -> Result<Vec<Key>, Cause> {
+        match self.whole {
+            Some(cause) => Err(cause),
+            None => Ok(self.keys.iter().map(|values| effects.policy.key.group(values)).collect()),
+        }
     }
 
     fn add_row(&mut self, effects: &Effects, rule: &Rule, row: &[Datum]) -> Result<(), Cause> {
@@ -92,7 +97,7 @@ impl Touched {
             return Ok(());
         }
         let mut parts = KeyValues::new();
-        for (part, value) in key.parts.iter().filter(|part| !part.variant).zip(values.clone()) {
+        for (part, value) in key.group_parts().zip(values.clone()) {
             let Some(value) = key_value(part.kind, value, key.composite)? else { return Ok(()) };
             parts.push(value);
         }

@@ -36,7 +36,7 @@ pub fn plain_column(reading: &Reading, expression: &Expr, scope: &Scope) -> Opti
         Expr::Nested(inner) => plain_column(reading, inner, scope),
         // PostgreSQL adds this cast to each `varchar` that a view compares.
         Expr::Cast { expr, data_type: DataType::Text, .. } => {
-            plain_column(reading, expr, scope).filter(|node| *reading.graph.form(*node) == Form::Text)
+            plain_column(reading, expr, scope).filter(|node| matches!(reading.graph.form(*node), Form::Text(_)))
         }
         _ => None,
     }
@@ -61,7 +61,8 @@ pub fn note_whole_rows(reading: &mut Reading, table: &str, scope: &Scope) {
 /// The visitor does not show a `*` among a function's arguments as an expression.
 pub fn note_stars(reading: &mut Reading, arguments: &[FunctionArg], scope: &Scope) {
     for argument in arguments {
-        let (FunctionArg::Named { arg, .. } | FunctionArg::ExprNamed { arg, .. } | FunctionArg::Unnamed(arg)) = argument;
+        let (FunctionArg::Named { arg, .. } | FunctionArg::ExprNamed { arg, .. } | FunctionArg::Unnamed(arg)) =
+            argument;
         if let FunctionArgExpr::QualifiedWildcard(table) = arg {
             note_whole_rows(reading, &reading.name(table).name, scope);
         }

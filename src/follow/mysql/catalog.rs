@@ -130,7 +130,7 @@ impl Lookup<'_> {
         let mut table = Table { sql_name: sql_name.clone(), ..Table::default() };
         // A column that the catalog hides would shift those after it.
         table.problem = self.missing_grant(&layout.schema, &layout.name).await?;
-        for [name, data_type, full_type, character_set, is_primary, extra, _, expression, _] in &rows {
+        for [name, data_type, full_type, character_set, is_primary, extra, collation, expression, _] in &rows {
             let reading = Reading::of(data_type, full_type, character_set);
             let is_large = data_type.ends_with("blob") || data_type.ends_with("text") || data_type == "json";
             let is_in_image = match self.row_image.as_str() {
@@ -152,6 +152,7 @@ impl Lookup<'_> {
                 name: name.clone(),
                 kind: reading.kind(),
                 sql_type: reading.cast_type().unwrap_or(full_type).into(),
+                collation: collation.clone(),
                 is_in_old_rows: is_in_image && !is_virtual,
                 is_generated,
             });

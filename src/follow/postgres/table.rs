@@ -50,6 +50,7 @@ impl Part {
 struct Attribute {
     name: String,
     sql_type: String,
+    collation: String,
     is_generated: bool,
     type_oid: u32,
     /// These are of the type beneath any domains.
@@ -120,6 +121,7 @@ impl Description {
             name: attribute.name.clone(),
             kind: attribute.kind(),
             sql_type: attribute.sql_type.clone(),
+            collation: attribute.collation.clone(),
             is_in_old_rows: !attribute.is_generated
                 && partial.iter().all(|part| part.identity.contains(&attribute.name)),
             is_generated: attribute.is_generated,
@@ -227,7 +229,9 @@ fn attributes_sql(oid: u32) -> String {
             UNION ALL SELECT number, typbasetype, typtypmod FROM typed JOIN pg_type ON oid = base AND typtype = 'd')
         SELECT attname AS name, format_type(atttypid, -1) AS sql_type, attgenerated <> '' AS is_generated,
             atttypid::int8 AS type_oid, base::int8 AS base_oid, typname AS base_name, typelem::int8 AS element_oid,
-            modifier, typtype = 'e' AS is_enum
+            modifier, typtype = 'e' AS is_enum,
+            COALESCE((SELECT c.oid::text FROM pg_collation c WHERE c.oid = attcollation AND NOT collisdeterministic), '')
+                AS collation
         FROM typed JOIN pg_type ON oid = base AND typtype <> 'd'
             JOIN pg_attribute ON attrelid = {oid}::oid AND attnum = number
         ORDER BY number"
