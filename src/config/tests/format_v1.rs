@@ -126,7 +126,7 @@ fn policies_with_every_field() {
     let parts = vec![
         KeyPart { min: Some(1), max: Some(99), ..KeyPart::new("tenant", KeyType::Int) },
         KeyPart { pattern: Pattern::new("[a-z]+").ok(), ..KeyPart::new("sku", KeyType::String) },
-        KeyPart { variant: true, default: Some(KeyValue::Null), ..KeyPart::new("batch", KeyType::Uuid) },
+        KeyPart::new("batch", KeyType::Uuid),
     ];
     assert_eq!((stock.key, stock.max_stale), (KeyRules { parts, composite: true, visible: false }, Duration::MAX));
     assert_eq!(coupon.key.parts[0].pattern, Pattern::new(r"\d{4}").ok());
@@ -151,9 +151,21 @@ fn the_defaults() {
 }
 
 #[test]
+fn a_followed_origin_and_a_policy_with_variants() {
+    let (config, policies) = load("followed.yaml");
+    let follow = config.origins["shop"].follow.as_ref().unwrap();
+    assert_eq!(follow.url.expose(), "postgres://follower@primary.example/shop");
+    assert_eq!(follow.password.as_ref().unwrap().expose(), "other");
+    assert_eq!((follow.max_lag, &*follow.publication), (Duration::from_secs(2), "shop"));
+    let page = KeyPart { variant: true, default: Some(KeyValue::Int(0)), ..KeyPart::new("page", KeyType::Int) };
+    assert_eq!(policies[0].key.parts, [KeyPart::new("category", KeyType::Int), page]);
+    assert_eq!(policies[0].follow.as_ref().unwrap().tables, Some(vec!["price_rule".into()]));
+}
+
+#[test]
 fn the_fixtures_name_every_field() {
-    let configs = ["cachegate.yaml", "sentinel.yaml", "cluster.yaml"];
-    let policies = ["namespaces/product.yaml", "namespaces/stock.yml", "namespaces/coupon.yaml"];
+    let configs = ["cachegate.yaml", "sentinel.yaml", "cluster.yaml", "followed.yaml"];
+    let policies = ["namespaces/product.yaml", "namespaces/stock.yml", "namespaces/coupon.yaml", "followed/page.yaml"];
     for (kind, files) in [(FileKind::Config, configs), (FileKind::Policy, policies)] {
         let text = files.map(|name| std::fs::read_to_string(fixture(name)).unwrap()).concat();
         for path in kind.markdown().lines().skip(2).map(|row| row.split('`').nth(1).unwrap()) {
