@@ -14,7 +14,11 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 on_each_database!(every_key_agrees_with_the_database_after_sync);
-on_each_server!(a_change_reloads_only_its_own_keys, sync_waits_for_the_change_that_a_reverse_query_has_seen);
+on_each_server!(
+    keys_and_joins_of_each_type_are_followed,
+    a_change_reloads_only_its_own_keys,
+    sync_waits_for_the_change_that_a_reverse_query_has_seen
+);
 
 const IDS: u32 = 10;
 const TRACKS: u32 = 20;
@@ -94,14 +98,14 @@ const UNTIED: &[(&str, &str)] = &[
 ];
 
 struct Shape {
-    namespace: &'static str,
+    namespace: String,
     policy: String,
     /// Each with the SQL for its answer.
     keys: Vec<(String, String)>,
 }
 
 impl Shape {
-    fn new(&(namespace, sql): &(&'static str, &str)) -> Self {
+    fn new(&(namespace, sql): &(&str, &str)) -> Self {
         let second = [":part", ":page"].into_iter().find(|name| sql.contains(name));
         let key = match second {
             Some(name) => {
@@ -122,12 +126,12 @@ impl Shape {
                 None => vec![(id.to_string(), sql)],
             }
         });
-        Self { namespace, keys: keys.collect(), policy }
+        Self { namespace: namespace.into(), keys: keys.collect(), policy }
     }
 
     /// Compares every key with the database, and returns those that the gateway read again.
     async fn compare(&self, gateway: &Gateway, database: &Database, after: &str) -> Vec<&str> {
-        let answers = gateway.batch_get(self.namespace, self.keys.iter().map(|(key, _)| key)).await.unwrap();
+        let answers = gateway.batch_get(&self.namespace, self.keys.iter().map(|(key, _)| key)).await.unwrap();
         let mut reloaded = Vec::new();
         for ((key, sql), answer) in self.keys.iter().zip(answers) {
             let mut expected = database.rows(sql).await;
@@ -211,7 +215,7 @@ fn config(database: &Database, more: &str) -> String {
 }
 
 async fn replica(config: &str, shapes: &[Shape]) -> Gateway {
-    let setup = shapes.iter().fold(Setup::new(config), |setup, shape| setup.policy(shape.namespace, &shape.policy));
+    let setup = shapes.iter().fold(Setup::new(config), |setup, shape| setup.policy(&shape.namespace, &shape.policy));
     let gateway = setup.start().await;
     eventually("Sync succeeds", async || gateway.sync("").await.is_ok()).await;
     gateway
@@ -280,6 +284,57 @@ async fn a_change_reloads_only_its_own_keys(database: Database) {
     let many =
         format!("BEGIN; INSERT INTO artist VALUES {}; DELETE FROM artist WHERE id = 1; COMMIT", unknown.join(", "));
     assert_eq!(reloads_after(&many).await, ["1 2", "2 3 4", "1 2", "", ""]);
+}
+
+/// Each type is both the key and the joined column, so its values pass through the log and both ways through a reverse query.
+async fn keys_and_joins_of_each_type_are_followed(database: Database) {
+    const UUIDS: [&str; 2] = ["67e55044-10b1-426f-9247-bb680e5fe0c8", "00000000-10b1-426f-9247-bb680e5fe000"];
+    let mut types = vec![
+        ("DECIMAL(20)", "int", ["18446744073709551615", "-3"]),
+        ("SMALLINT", "int", ["-7", "0"]),
+        ("UUID", "uuid", UUIDS),
+        ("CHAR(36)", "uuid", UUIDS),
+        ("CHAR(9)", "string", ["café", "tea"]),
+        ("DATE", "string", ["2024-02-09", "1999-12-31"]),
+    ];
+    if database.driver == Driver::Postgres {
+        database
+            .execute("CREATE TYPE mood AS ENUM ('calm', 'loud'); CREATE PUBLICATION cachegate FOR ALL TABLES")
+            .await;
+        types.extend([("mood", "string", ["calm", "loud"]), ("BOOLEAN", "bool", ["true", "false"])]);
+        types.push(("BYTEA", "string", ["one", "two"]));
+    } else {
+        types
+            .extend([("ENUM('calm', 'loud')", "string", ["calm", "loud"]), ("VARBINARY(9)", "string", ["one", "two"])]);
+        types.push(("BIGINT UNSIGNED", "int", ["18446744073709551615", "1"]));
+    }
+    let mut shapes = Vec::new();
+    for (n, (sql_type, key_type, [one, other])) in types.iter().enumerate() {
+        let tables = format!(
+            "CREATE TABLE link{n} (id {sql_type} PRIMARY KEY, target {sql_type});
+             CREATE TABLE target{n} (id {sql_type} PRIMARY KEY, n INT);
+             INSERT INTO link{n} VALUES ('{one}', '{other}'), ('{other}', '{one}');
+             INSERT INTO target{n} VALUES ('{one}', 0), ('{other}', 0)"
+        );
+        database.execute(&tables).await;
+        let sql = format!("SELECT t.n FROM link{n} l JOIN target{n} t ON t.id = l.target WHERE l.id = :key");
+        let keys = [one, other].map(|key| (key.to_string(), sql.replace(":key", &format!("'{key}'")))).into();
+        let policy = format!("origin: shop\nquery: {sql}\nkey: {{type: {key_type}}}\nresult: many\n");
+        shapes.push(Shape { namespace: format!("type{n}"), policy, keys });
+    }
+    let gateway = replica(&config(&database, ""), &shapes).await;
+    for (n, (shape, (sql_type, _, [one, other]))) in shapes.iter().zip(&types).enumerate() {
+        shape.compare(&gateway, &database, "the start").await;
+        for (sql, key) in [
+            (format!("UPDATE target{n} SET n = 1 WHERE id = '{one}'"), other),
+            (format!("UPDATE target{n} SET n = 2 WHERE id = '{other}'"), one),
+            (format!("DELETE FROM link{n} WHERE id = '{one}'"), one),
+        ] {
+            database.execute(&sql).await;
+            gateway.sync("").await.unwrap();
+            assert_eq!(shape.compare(&gateway, &database, &sql).await, [*key], "{sql_type}: {sql}");
+        }
+    }
 }
 
 /// A connection that keeps its locks between statements.

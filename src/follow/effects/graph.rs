@@ -58,6 +58,8 @@ pub struct Place {
     pub table: TableId,
     /// A node for each of the table's columns.
     pub nodes: Range<Node>,
+    /// Whether a reverse query sees all the rows that the query sees here.
+    pub can_be_searched: bool,
 }
 
 struct Facts {
@@ -86,12 +88,14 @@ impl Graph {
         node
     }
 
-    pub fn add_place(&mut self, id: TableId, table: &Table) -> Range<Node> {
+    pub fn add_place(&mut self, id: TableId, table: &Table, is_in_view: bool) -> Range<Node> {
         let start = self.next_node();
         for column in &table.columns {
             self.add(Form::of(column));
         }
-        self.places.push(Place { table: id, nodes: start..self.next_node() });
+        // A view reads with its owner's rights, and so may see rows that are hidden from the gateway's user.
+        let can_be_searched = !(is_in_view && table.has_row_security);
+        self.places.push(Place { table: id, nodes: start..self.next_node(), can_be_searched });
         start..self.next_node()
     }
 

@@ -28,6 +28,7 @@ pub struct Reading<'a> {
     parts: Vec<(String, Node)>,
     /// The views and CTEs that are being read, the outermost first.
     open: Vec<Open>,
+    open_views: usize,
     expansions: usize,
     /// Each use of a column, in order.
     uses: Vec<Node>,
@@ -55,6 +56,7 @@ impl<'a> Reading<'a> {
             catalog,
             parts,
             open: Vec::new(),
+            open_views: 0,
             expansions: 0,
             uses: Vec::new(),
             has_outer_aggregate: false,
@@ -179,7 +181,7 @@ impl<'a> Reading<'a> {
 
     fn table(&mut self, id: TableId) -> Columns {
         let table = &self.catalog.tables[id.0];
-        let nodes = self.graph.add_place(id, table);
+        let nodes = self.graph.add_place(id, table, self.open_views > 0);
         if table.has_row_security {
             self.note_uses(nodes.clone());
         }
@@ -192,7 +194,9 @@ impl<'a> Reading<'a> {
     fn view(&mut self, name: &Name, view: &View) -> Columns {
         self.view_definitions.insert(view.definition.clone());
         let columns = self.expand(std::ptr::from_ref(view).addr(), |reading| {
+            reading.open_views += 1;
             let columns = reading.read(&view.definition, Vec::new());
+            reading.open_views -= 1;
             columns.unwrap_or_else(|| reading.note_unreadable(&format!("view `{}`", written(name))))
         });
         columns.renamed(view.columns.iter().map(|column| column_name(column, self.driver)).collect())

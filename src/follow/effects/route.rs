@@ -33,7 +33,7 @@ pub fn find(graph: &Graph) -> Vec<Option<Route>> {
             let columns = equal_columns(reach, place);
             // A join by no more than a part of the key, such as the tenant, finds far too many keys.
             let is_wide = columns.iter().all(|(own, _)| graph.parts().iter().any(|part| reach[*own].contains(part)));
-            if !columns.is_empty() {
+            if !columns.is_empty() && place.can_be_searched {
                 joins.push((from, is_wide, Join { to, columns }));
             }
         }

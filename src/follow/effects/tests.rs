@@ -215,6 +215,18 @@ fn text_is_tied_only_under_one_collation() {
     assert_eq!(summary(&effects_in(catalog, policy(sql), Driver::MySql).unwrap()), "album.id track*");
 }
 
+#[test]
+fn no_reverse_query_crosses_rows_that_only_a_view_may_see() {
+    let mut catalog = music();
+    catalog.tables[ALBUM].has_row_security = true;
+    let of = |sql| summary(&effects_in(catalog.clone(), policy(sql), Driver::Postgres).unwrap());
+    assert_eq!(of("SELECT singer FROM listing WHERE number = :key"), "album.id artist*");
+    assert_eq!(
+        of("SELECT 1 FROM album a JOIN artist r ON r.id = artist_id WHERE a.id = :key"),
+        "album.id artist.id>album"
+    );
+}
+
 /// Whether an update of this column of `album` alone invalidates anything.
 fn matters(effects: &Effects, column: usize) -> bool {
     let old = vec![Datum::Int(1); 4];
