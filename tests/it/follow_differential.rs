@@ -79,6 +79,7 @@ const TIED: &[(&str, &str)] = &[
     ),
     ("view", "SELECT * FROM listing WHERE id = :key"),
     ("nested_view", "SELECT name FROM short_listing WHERE id = :key"),
+    ("grouped_view", "SELECT * FROM contents WHERE id = :key"),
     ("cascade", "SELECT id, stars FROM review WHERE album_id = :key"),
 ];
 
@@ -158,7 +159,18 @@ fn sorted_rows(answer: &GetResponse) -> Vec<Vec<String>> {
 
 /// Artist N has albums 2N - 1 and 2N, and album N has tracks 2N - 1 and 2N.
 async fn create_music(database: &Database) {
-    let mut sql = vec![SCHEMA.to_owned()];
+    let names = match database.driver {
+        Driver::MySql => "group_concat(concat(upper(t.name), '!') ORDER BY t.id SEPARATOR ', ')",
+        _ => "string_agg(upper(t.name) || '!', ', ' ORDER BY t.id)",
+    };
+    // The servers print a view in their own way, with casts, parentheses and qualified names.
+    let contents = format!(
+        "CREATE VIEW contents AS SELECT a.id, COALESCE({names}, 'none') AS names,
+         CASE WHEN max(t.plays) BETWEEN 1 AND 2 THEN 'played' END AS state
+         FROM album a LEFT JOIN track t ON t.album_id = a.id AND t.name NOT IN ('name 3', 'name 4')
+         WHERE a.title LIKE 'name%' AND a.artist_id IN (SELECT id FROM artist) GROUP BY a.id"
+    );
+    let mut sql = vec![SCHEMA.to_owned(), contents];
     for id in 1..=IDS {
         sql.push(format!("INSERT INTO artist VALUES ({id}, 'name {id}', {})", id + 1));
         sql.push(format!("INSERT INTO album VALUES ({id}, {}, 'name {id}', {})", id.div_ceil(2), id % 3));
