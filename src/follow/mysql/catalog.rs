@@ -59,12 +59,31 @@ pub async fn read(session: &mut Session, names: &Names) -> Result<(Catalog, Vec<
         lookup.add_cascades(next).await?;
         next += 1;
     }
+    inherit_problems(&mut lookup.catalog.tables);
     for name in &names.functions {
         if is_stored_function(lookup.session, name).await? {
             lookup.catalog.user_functions.insert(name.clone());
         }
     }
     Ok((lookup.catalog, lookup.layouts))
+}
+
+/// A table whose parent's changes are missed has its own missed too, however long the chain.
+fn inherit_problems(tables: &mut [Table]) {
+    loop {
+        let mut sound = tables.iter().enumerate().filter(|(_, table)| table.problem.is_none());
+        let inherited = sound.find_map(|(at, table)| {
+            let mut parents = table.cascades.iter().map(|cascade| &tables[cascade.parent.0]);
+            parents.find_map(|parent| Some((at, from_parent(&parent.sql_name, parent.problem.as_ref()?))))
+        });
+        let Some((at, problem)) = inherited else { return };
+        tables[at].digest = xxh3_64(&tables[at].digest.to_le_bytes());
+        tables[at].problem = Some(problem);
+    }
+}
+
+fn from_parent(parent: &str, problem: &str) -> String {
+    format!("changes cascade to it from {parent}, and {problem}")
 }
 
 struct Lookup<'a> {
@@ -130,6 +149,10 @@ impl Lookup<'_> {
         let mut table = Table { sql_name: sql_name.clone(), ..Table::default() };
         // A column that the catalog hides would shift those after it.
         table.problem = self.missing_grant(&layout.schema, &layout.name).await?;
+        if table.problem.is_none() && rows.first().is_some_and(|[.., position]| position != "1") {
+            let advice = "run: SET PERSIST show_gipk_in_create_table_and_information_schema = ON";
+            table.problem = Some(format!("the catalog hides the primary key that the server gave it; {advice}"));
+        }
         for [name, data_type, full_type, character_set, is_primary, extra, _, expression, _] in &rows {
             let reading = Reading::of(data_type, full_type, character_set);
             let is_large = data_type.ends_with("blob") || data_type.ends_with("text") || data_type == "json";
@@ -161,7 +184,8 @@ impl Lookup<'_> {
         }
         if !LOGGED_ENGINES.contains(&engine) {
             table.problem = Some(format!(
-                "its engine is {engine}, whose rows can change without the binlog; run: ALTER TABLE {sql_name} ENGINE = InnoDB"
+                "its engine is {engine}, whose rows can change without the binlog; \
+                 run: ALTER TABLE {sql_name} ENGINE = InnoDB"
             ));
         }
         let facts = format!(
@@ -206,7 +230,7 @@ impl Lookup<'_> {
                 xxh3_64(format!("{} {} {}", table.digest, cascade.is_ok(), key.concat().join("\0")).as_bytes());
             match cascade {
                 Ok(cascade) => table.cascades.push(cascade),
-                Err(why) => table.problem = Some(format!("changes cascade to it from `{name}`, and {why}")),
+                Err(why) => table.problem = Some(from_parent(&sql_name(schema, name), &why)),
             }
         }
         Ok(())
@@ -214,12 +238,9 @@ impl Lookup<'_> {
 
     fn cascade(&self, child: usize, parent: TableId, key: &[[String; 5]]) -> Result<Cascade, String> {
         let (child, parent_table) = (&self.catalog.tables[child], &self.catalog.tables[parent.0]);
-        if let Some(problem) = &parent_table.problem {
-            return Err(problem.clone());
-        }
         let find = |table: &Table, name: &str| {
             let found = table.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
-            found.ok_or_else(|| format!("{} has no column `{name}`", table.sql_name))
+            found.ok_or_else(|| table.problem.clone().unwrap_or(format!("{} has no column `{name}`", table.sql_name)))
         };
         let columns = key.iter().map(|[.., own, referred]| Ok((find(child, own)?, find(parent_table, referred)?)));
         Ok(Cascade { parent, columns: columns.collect::<Result<_, String>>()? })

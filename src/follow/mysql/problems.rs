@@ -120,7 +120,8 @@ async fn of_replication(log: &mut Session, loads: &Session, variables: &Variable
     if is_replica {
         return Ok(Some(
             "the server is a replica, whose binlog does not say what the primary has committed; set `follow.url` to \
-             the primary or, if this is now the primary, run: STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = OFF"
+             the primary or, if this is now the primary, run: STOP REPLICA; RESET REPLICA ALL; \
+             SET GLOBAL read_only = OFF"
                 .into(),
         ));
     }

@@ -46,7 +46,8 @@ async fn a_primarys_gate_waits_for_a_commit_that_is_logged_and_not_visible() {
         ("XA START 'x'; UPDATE t SET n = 2; XA END 'x'; XA PREPARE 'x'", "XA COMMIT 'x'"),
         // This commit fills the binlog's file.
         (
-            "SET GLOBAL max_binlog_size = 8192; BEGIN; UPDATE t SET n = 3; INSERT INTO filler VALUES (REPEAT('a', 9000))",
+            "SET GLOBAL max_binlog_size = 8192; BEGIN; UPDATE t SET n = 3; \
+             INSERT INTO filler VALUES (REPEAT('a', 9000))",
             "COMMIT",
         ),
     ] {
@@ -71,7 +72,8 @@ async fn a_replicas_gate_waits_until_it_has_applied_the_commit() {
     let port = primary.port();
     let source = if is_mariadb(&primary).await {
         format!(
-            "MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos"
+            "MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'root', \
+             MASTER_USE_GTID = slave_pos"
         )
     } else {
         format!("REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port}, SOURCE_USER = 'root'")

@@ -134,9 +134,9 @@ async fn each_kind_of_write_is_rows_or_doubt() {
     ];
     if is_mariadb {
         cases.push((
-            "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10; \
-             INSERT INTO t VALUES (6), (7), (8); SET GLOBAL log_bin_compress = OFF",
-            vec![Event::Doubt(Some(t), Cause::Unreadable)],
+            "INSERT INTO t VALUES (6); SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10; \
+             UPDATE t SET id = 7; SET GLOBAL log_bin_compress = OFF",
+            vec![row(t, &[], &[6]), Event::Doubt(Some(t), Cause::Unreadable)],
         ));
     } else {
         cases.push(("SET binlog_transaction_compression = ON; INSERT INTO t VALUES (6)", vec![row(t, &[], &[6])]));

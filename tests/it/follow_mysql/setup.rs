@@ -16,9 +16,11 @@ async fn a_reader_learns_the_catalog_and_what_it_lacks() {
     database
         .execute(
             "CREATE TABLE label (id INT PRIMARY KEY); CREATE TABLE genre (id INT PRIMARY KEY);
-             CREATE TABLE artist (ID INT PRIMARY KEY, label INT, FOREIGN KEY (label) REFERENCES label (id) ON DELETE SET NULL);
+             CREATE TABLE artist (ID INT PRIMARY KEY, label INT,
+                 FOREIGN KEY (label) REFERENCES label (id) ON DELETE SET NULL);
              CREATE TABLE album (id INT PRIMARY KEY, title TEXT, artist INT, genre INT,
-                 FOREIGN KEY (artist) REFERENCES artist (id) ON DELETE CASCADE, FOREIGN KEY (genre) REFERENCES genre (id));
+                 FOREIGN KEY (artist) REFERENCES artist (id) ON DELETE CASCADE,
+                 FOREIGN KEY (genre) REFERENCES genre (id));
              CREATE TABLE volatile (id INT) ENGINE = MEMORY; CREATE TABLE partly (secret INT, id INT);
              CREATE FUNCTION hidden (n INT) RETURNS INT DETERMINISTIC RETURN n;
              CREATE VIEW titles AS SELECT title AS name FROM album;
@@ -37,7 +39,7 @@ async fn a_reader_learns_the_catalog_and_what_it_lacks() {
     assert_eq!(before.user_functions, [name("hidden")].into());
     let Relation::Unfollowable(why) = &before.relations[&name("titles")] else { panic!("{before:?}") };
     let problems: Vec<_> = before.tables.iter().filter_map(|table| table.problem.as_ref()).collect();
-    assert_eq!(problems.len(), 3, "{problems:?}");
+    assert_eq!(problems.len(), 4, "{problems:?}");
     for message in problems.into_iter().chain([why]) {
         database.execute(advice(message)).await;
     }
@@ -51,7 +53,8 @@ async fn a_reader_learns_the_catalog_and_what_it_lacks() {
     assert_eq!(catalog.tables[album].cascades, [Cascade { parent: TableId(3), columns: vec![(2, 0)] }]);
     assert_eq!(catalog.tables[3].cascades, [Cascade { parent: TableId(4), columns: vec![(1, 0)] }]);
     assert_eq!(catalog.tables[album].columns[1].kind, Kind::Text);
-    assert_eq!(catalog.tables[album].digest, before.tables[album].digest);
+    assert_ne!(catalog.tables[album].digest, before.tables[album].digest);
+    assert_eq!(reader.catalog(&asked).await.unwrap(), catalog);
     assert_ne!(catalog.tables[partly].digest, before.tables[partly].digest);
     assert_eq!(as_root(&database).catalog(&names(&["absent", "ALBUM", "it's"])).await.unwrap().relations, [].into());
 
@@ -83,14 +86,22 @@ async fn options_that_hide_changes_are_refused_and_names_follow_the_servers_case
         let problems = as_root(&database).problems().await.unwrap();
         assert!(problems.len() == 1 && problems[0].0.contains(named), "{problems:?}");
     }
-    // MySQL takes this only when its files are made.
     if is_mariadb(&database).await {
+        // MySQL takes this only when its files are made.
         database.restart_with(&["--lower-case-table-names=1"]).await;
         database.execute("CREATE TABLE Album (id INT)").await;
         let mut follower = Follower::open(&as_root(&database), &["ALBUM", "album"], None).await;
         assert_eq!(id(&follower.catalog, "ALBUM"), id(&follower.catalog, "album"));
         database.execute("INSERT INTO alBum VALUES (1)").await;
         assert_eq!(follower.changes().await, [row(TableId(0), &[], &[1])]);
+    } else {
+        database.restart_with(&["--show-gipk-in-create-table-and-information-schema=OFF"]).await;
+        database.execute("SET sql_generate_invisible_primary_key = ON; CREATE TABLE t (id BIGINT)").await;
+        let table = as_root(&database).catalog(&names(&["t"])).await.unwrap().tables.remove(0);
+        database.execute(advice(&table.problem.unwrap())).await;
+        let mut follower = Follower::open(&as_root(&database), &["t"], None).await;
+        database.execute("INSERT INTO t (id) VALUES (5)").await;
+        assert_eq!(follower.changes().await, [row(TableId(0), &[], &[1, 5])]);
     }
 }
 
