@@ -40,7 +40,7 @@ pub use counters::QueryCounters;
 pub use database::Origin;
 pub(crate) use driver::postgres::PostgresConnection;
 pub use equality::of_mysql_collation as equality_of_mysql_collation;
-pub use recheck::Purpose;
 pub use file_version::{FileVersion, FileWatcher};
+pub use recheck::Purpose;
 pub use room::Room;
 pub use source::Source;

@@ -121,9 +121,17 @@ fn origins(out: &mut Output, origins: &[OriginStatus]) -> fmt::Result {
     let followed = || origins.iter().filter_map(|origin| Some(([("origin", &*origin.name)], origin.follow.as_ref()?)));
     let lags = field(followed(), |follow| ConstGauge::new(seconds(follow.lag_ms)));
     out.family("follow_lag_seconds", "All that had committed this long ago is known to be applied.", lags)?;
-    out.gauges("follower", "1 on the replica that reads the change log.", field(followed(), |it| it.is_follower.into()))?;
+    out.gauges(
+        "follower",
+        "1 on the replica that reads the change log.",
+        field(followed(), |it| it.is_follower.into()),
+    )?;
     out.counters("follow_changes", "Changed rows that this replica has read.", field(followed(), |it| it.changes))?;
-    out.gauges("follow_retained_bytes", "WAL that is kept for the follower.", field(followed(), |it| it.retained_bytes))?;
+    out.gauges(
+        "follow_retained_bytes",
+        "WAL that is kept for the follower.",
+        field(followed(), |it| it.retained_bytes),
+    )?;
     let unverified = field(followed(), |follow| follow.unverified.len() as u64);
     out.gauges("follow_unverified_namespaces", "Followed namespaces whose cache is not vouched for.", unverified)?;
     let drops = followed().flat_map(|(_, follow)| &follow.drops);

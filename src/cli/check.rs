@@ -64,7 +64,8 @@ async fn examine(config: &Config, policies: &[Policy], offline: bool) -> Vec<Fin
         let own: Vec<_> = policies.iter().filter(|policy| policy.origin == *name).collect();
         let fleet = config.redis.as_ref().map(|redis| &*redis.prefix);
         let followed = follow::check(origin, fleet, (!offline).then_some(&own[..])).await;
-        let named = followed.into_iter().map(|finding| finding.map_err(|problem| format!("origin `{name}`: {problem}")));
+        let named =
+            followed.into_iter().map(|finding| finding.map_err(|problem| format!("origin `{name}`: {problem}")));
         findings.into_iter().chain(named).collect()
     });
     let (redis, origins) = tokio::join!(redis, join_all(origins));

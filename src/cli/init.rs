@@ -88,7 +88,8 @@ async fn tried_policy(origin: &Arc<Origin>, written: &str, driver: Driver) -> Re
 }
 
 async fn obstacles_to_following(driver: Driver, url: &Secret, policy: &Policy) -> Vec<String> {
-    let follow = FollowConfig { url: url.clone(), password: None, max_lag: TIMEOUT, publication: DEFAULT_PUBLICATION.into() };
+    let follow =
+        FollowConfig { url: url.clone(), password: None, max_lag: TIMEOUT, publication: DEFAULT_PUBLICATION.into() };
     let config = OriginConfig { follow: Some(follow), ..patient(driver, url.clone()) };
     follow::check(&config, None, Some(&[policy])).await.into_iter().filter_map(Result::err).collect()
 }

@@ -67,7 +67,8 @@ fn tables(status: &StatusResponse) -> String {
     });
     let drops = followed().flat_map(|(_, follow)| &follow.drops);
     let drops = drops.map(|drops| [drops.namespace.clone(), drops.cause.clone(), drops.count.to_string()]);
-    let problems = followed().flat_map(|(origin, follow)| follow.problems.iter().map(move |it| [origin.clone(), it.clone()]));
+    let problems =
+        followed().flat_map(|(origin, follow)| follow.problems.iter().map(move |it| [origin.clone(), it.clone()]));
     let replicas = status.redis.iter().flat_map(|redis| &redis.replicas);
     let replicas =
         replicas.map(|each| [each.id.clone(), format!("{} ms", each.lease_left_ms), each.behind.to_string()]);

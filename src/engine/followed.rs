@@ -56,7 +56,15 @@ struct Figures {
 impl Default for FollowStats {
     fn default() -> Self {
         let (is_follower, changes, retained_bytes, drops, failure, uncovered) = Default::default();
-        Self(Mutex::new(Figures { confirmed_at: Moment::now(), is_follower, changes, retained_bytes, drops, failure, uncovered }))
+        Self(Mutex::new(Figures {
+            confirmed_at: Moment::now(),
+            is_follower,
+            changes,
+            retained_bytes,
+            drops,
+            failure,
+            uncovered,
+        }))
     }
 }
 

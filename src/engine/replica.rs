@@ -289,7 +289,8 @@ impl Engine {
     /// In the order of their names.
     pub fn followed_namespaces(&self, origin: &str) -> Vec<FollowedNamespace> {
         let namespaces = self.namespaces.load();
-        let of_origin = namespaces.values().filter(|each| each.policy().origin == origin && self.is_followed(each.policy()));
+        let of_origin =
+            namespaces.values().filter(|each| each.policy().origin == origin && self.is_followed(each.policy()));
         let mut followed: Vec<_> = of_origin.map(|namespace| namespace.as_followed()).collect();
         followed.sort_by(|one, other| one.policy().namespace.cmp(&other.policy().namespace));
         followed

@@ -7,14 +7,19 @@ use crate::policy::Policy;
 use std::sync::Arc;
 
 /// Returns lines to print, and problems. With no `policies` to try, it looks only at the settings.
-pub async fn check(origin: &OriginConfig, fleet: Option<&str>, policies: Option<&[&Policy]>) -> Vec<Result<String, String>> {
+pub async fn check(
+    origin: &OriginConfig,
+    fleet: Option<&str>,
+    policies: Option<&[&Policy]>,
+) -> Vec<Result<String, String>> {
     let (database, policies) = match (open::database(origin, fleet), policies) {
         (Ok(database), Some(policies)) => (database, policies),
         (Ok(_), None) => return Vec::new(),
         (Err(problem), _) => return vec![Err(format!("it cannot be followed: {problem}"))],
     };
     let problems = database.problems().await.unwrap_or_else(|problem| vec![problem]);
-    let mut findings: Vec<_> = problems.iter().map(|problem| Err(format!("it cannot be followed: {problem}"))).collect();
+    let mut findings: Vec<_> =
+        problems.iter().map(|problem| Err(format!("it cannot be followed: {problem}"))).collect();
     let followed = policies.iter().filter(|policy| policy.follow.is_some());
     let followed: Vec<_> = followed.map(|policy| Arc::new((*policy).clone())).collect();
     let coverage = match Coverage::of(&*database, origin.driver, "", &followed).await {

@@ -62,12 +62,14 @@ impl Coverage {
             let namespace = policy.namespace.clone();
             match has_tables.then(|| Effects::of(policy, driver, &catalog)).transpose() {
                 Ok(effects) => {
-                    let (policy, tables) = (digest(policy, origin_identity), effects.as_ref().map_or(0, Effects::digest));
+                    let (policy, tables) =
+                        (digest(policy, origin_identity), effects.as_ref().map_or(0, Effects::digest));
                     let record = CoveredRecord { namespace: namespace.clone(), policy, tables };
                     covered.push(Covered { namespace, effects, record });
                 }
                 Err(reasons) => {
-                    problems.extend(reasons.iter().map(|why| format!("namespace `{namespace}` is not followed: {why}")));
+                    problems
+                        .extend(reasons.iter().map(|why| format!("namespace `{namespace}` is not followed: {why}")));
                 }
             }
         }

@@ -27,7 +27,12 @@ pub struct Election {
 impl Election {
     pub fn new(redis: Option<&Arc<Redis>>, origin: &str, replica: &str) -> Self {
         let redis = redis.map(|redis| (redis.link(1), redis.names().follower(origin)));
-        Self { replica: replica.into(), redis, held_until: AtomicMoment::new(Moment::LONG_AGO), progress: Mutex::default() }
+        Self {
+            replica: replica.into(),
+            redis,
+            held_until: AtomicMoment::new(Moment::LONG_AGO),
+            progress: Mutex::default(),
+        }
     }
 
     pub fn is_held(&self) -> bool {

@@ -51,8 +51,11 @@ struct Channel {
 
 impl Exchange {
     pub fn new(redis: Option<&Arc<Redis>>, origin: &str, replica: &str) -> Self {
-        let channel =
-            redis.map(|redis| Channel { link: redis.link(1), name: redis.names().follower(origin), redis: redis.clone() });
+        let channel = redis.map(|redis| Channel {
+            link: redis.link(1),
+            name: redis.names().follower(origin),
+            redis: redis.clone(),
+        });
         Self { replica: replica.into(), channel, asks: Mutex::default(), asked: Notify::new() }
     }
 

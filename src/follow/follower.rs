@@ -66,7 +66,13 @@ pub struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     /// `earlier` is what the last follower left, and `is_resumed` whether the log goes on from there.
-    pub fn new(to: Destination<'a>, coverage: &'a Coverage, earlier: &Progress, is_resumed: bool, dropped_until: Moment) -> Self {
+    pub fn new(
+        to: Destination<'a>,
+        coverage: &'a Coverage,
+        earlier: &Progress,
+        is_resumed: bool,
+        dropped_until: Moment,
+    ) -> Self {
         let is_proven = |position: &usize| is_resumed && earlier.covered.contains(&coverage.covered[*position].record);
         Self {
             to,
@@ -179,9 +185,12 @@ impl<'a> Follower<'a> {
         }
         // Each round waits out the lag. Spread over that time, they leave room for a further one.
         self.next_round_at = Moment::now() + self.to.replica_lag / (MOST_ROUNDS as u32 - 1);
-        let (round, barriers, to) = (std::mem::take(&mut self.round), std::mem::take(&mut self.barriers_in_round), self.to);
+        let (round, barriers, to) =
+            (std::mem::take(&mut self.round), std::mem::take(&mut self.barriers_in_round), self.to);
         let position = round.commits.last().map(|commit| commit.position.0.clone());
-        self.applying.push_back(Box::pin(async move { Ok(Applied { position, barriers, looked_up_at: round.apply(to).await? }) }));
+        self.applying.push_back(Box::pin(async move {
+            Ok(Applied { position, barriers, looked_up_at: round.apply(to).await? })
+        }));
     }
 
     fn take_barrier(&mut self, asks: Option<Asks>) -> BoxFuture<'a, Result<(), Problem>> {
@@ -199,7 +208,8 @@ impl<'a> Follower<'a> {
         if self.has_confirmed && position.is_some() {
             let covered = self.coverage.covered.iter().map(|covered| covered.record.clone());
             reports.progress.send_modify(|progress| {
-                let progress = progress.get_or_insert_with(|| Progress { covered: covered.collect(), ..Progress::default() });
+                let progress =
+                    progress.get_or_insert_with(|| Progress { covered: covered.collect(), ..Progress::default() });
                 (progress.position, progress.dropped) = (position, self.dropped.clone());
             });
         }

@@ -43,7 +43,8 @@ impl Following {
             let (origin, stats) = engine.followed_origin(name);
             let followed = FollowedOrigin {
                 name: name.clone(),
-                database: open::database(settings, fleet).map_err(|error| format!("origin `{name}`: follow: {error}"))?,
+                database: open::database(settings, fleet)
+                    .map_err(|error| format!("origin `{name}`: follow: {error}"))?,
                 exchange: Exchange::new(engine.redis(), name, engine.replica_id()),
                 election: Election::new(engine.redis(), name, engine.replica_id()),
                 watermark: Watermark::new(follow.max_lag, settings.replica_lag),
@@ -165,7 +166,10 @@ impl FollowedOrigin {
             Err(problem) = self.stay_elected(&reports, None) => return Err(problem),
         };
         tracing::info!(origin = self.name, resumed = log.is_resumed, namespaces = coverage.covered.len(), "following");
-        coverage.problems.iter().for_each(|problem| tracing::error!(origin = self.name, problem, "a policy is not covered"));
+        coverage
+            .problems
+            .iter()
+            .for_each(|problem| tracing::error!(origin = self.name, problem, "a policy is not covered"));
         self.stats.note_uncovered(coverage.problems.clone());
 
         let to = Destination {

@@ -45,7 +45,8 @@ impl Round {
         let gate = timeout(LONGEST_GATE, to.control.wait_until_visible(&self.commits)).await;
         gate.map_err(|_| Problem("the origin's `url` still does not show what was committed a minute ago".into()))??;
 
-        let namespaces = self.touched.into_iter().map(|(position, touched)| invalidate(to, &to.covered[position], touched));
+        let namespaces =
+            self.touched.into_iter().map(|(position, touched)| invalidate(to, &to.covered[position], touched));
         let dropped = self.dropped.iter().map(|namespace| until_final(to.engine, namespace, None));
         let (looked_up, _) = tokio::join!(join_all(namespaces), join_all(dropped));
         Ok(looked_up.into_iter().max().flatten())

@@ -115,7 +115,8 @@ impl Watermark {
             let state = self.state.lock();
             state.namespaces.iter().filter(|watched| watched.is(namespace)).all(|watched| watched.confirmed >= next)
         };
-        let covered = timeout(self.lag_allowed, confirmed.wait_for(|number| *number >= next && is_covered(number))).await;
+        let covered =
+            timeout(self.lag_allowed, confirmed.wait_for(|number| *number >= next && is_covered(number))).await;
         covered.map(drop).map_err(|_| Error::SyncUnconfirmed)
     }
 }

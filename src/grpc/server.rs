@@ -19,7 +19,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(engine: Arc<Engine>, following: Arc<Following>, auth: Arc<Auth>, health: &Health, max_streams: u32) -> Self {
+    pub fn new(
+        engine: Arc<Engine>,
+        following: Arc<Following>,
+        auth: Arc<Auth>,
+        health: &Health,
+        max_streams: u32,
+    ) -> Self {
         Self { others: other_services(engine.clone(), health), engine, following, auth, max_streams }
     }
 }
@@ -29,7 +35,12 @@ impl Protocol for Server {
 
     fn serve(&self, connection: Connection) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let account = connection.account.clone();
-        let peer = Arc::new(Peer { engine: self.engine.clone(), following: self.following.clone(), auth: self.auth.clone(), account });
+        let peer = Arc::new(Peer {
+            engine: self.engine.clone(),
+            following: self.following.clone(),
+            auth: self.auth.clone(),
+            account,
+        });
         let others = self.others.clone();
         pump(connection, self.max_streams, move |request| route(peer.clone(), &others, request))
     }

@@ -15,9 +15,14 @@ fn code(error: Error) -> Code {
             Code::InvalidArgument
         }
         UnknownNamespace => Code::NotFound,
-        OriginDown | OriginTimeout | BreakerOpen | OriginBusy | CacheOnly | InvalidationUnconfirmed | SyncUnconfirmed | GatewayBusy => {
-            Code::Unavailable
-        }
+        OriginDown
+        | OriginTimeout
+        | BreakerOpen
+        | OriginBusy
+        | CacheOnly
+        | InvalidationUnconfirmed
+        | SyncUnconfirmed
+        | GatewayBusy => Code::Unavailable,
         RowTooLarge | ReplyTooLarge { .. } => Code::ResourceExhausted,
         SeveralRows | QueryRejected | NoWarmQuery | NotFollowed => Code::FailedPrecondition,
         DeadlineExceeded => Code::DeadlineExceeded,
