@@ -60,19 +60,26 @@ async fn read_primary(shard: &ShardKeys, position: &Position, place: Place, keys
         }
     }
     pipeline.cmd("INFO").arg("replication");
-    let connection = shard.links().entries().connection().await?;
-    let (values, info): (Value, String) = match place {
-        Place::Own => connection.pipeline(&pipeline).await?,
-        Place::Shared => {
-            let mut replies: Vec<Value> = connection.pipeline(&pipeline).await?;
-            let info = replies.pop().and_then(|info| redis::from_redis_value(info).ok());
-            (Value::Array(replies), info.unwrap_or_default())
+    let mut is_first_try = true;
+    loop {
+        let connection = shard.links().entries().connection().await?;
+        let (values, info): (Value, String) = match place {
+            Place::Own => connection.pipeline(&pipeline).await?,
+            Place::Shared => {
+                let mut replies: Vec<Value> = connection.pipeline(&pipeline).await?;
+                let info = replies.pop().and_then(|info| redis::from_redis_value(info).ok());
+                (Value::Array(replies), info.unwrap_or_default())
+            }
+        };
+        if info_field(&info, "role") == Some("master") && info_field(&info, "master_replid") == Some(&position.node) {
+            return Ok(values);
         }
-    };
-    if info_field(&info, "role") == Some("master") && info_field(&info, "master_replid") == Some(&position.node) {
-        return Ok(values);
+        let failure = connection.discard("this Redis node is not the one that holds the log");
+        // A connection that was idle during a failover still leads to the old primary.
+        if !std::mem::take(&mut is_first_try) {
+            return Err(failure);
+        }
     }
-    Err(connection.discard("this Redis node is not the one that holds the log"))
 }
 
 async fn read_cluster(shard: &ShardKeys, place: Place, keys: &[&Key]) -> Result<Reply, Failure> {
