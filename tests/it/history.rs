@@ -10,6 +10,7 @@ macro_rules! scenarios {
 }
 
 mod fleet;
+mod followed;
 mod ledger;
 mod traffic;
 mod warm;

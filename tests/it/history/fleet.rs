@@ -1,7 +1,7 @@
 //! Three gateways under traffic, and the rounds of fault and recovery that they go through.
 
 use super::ledger;
-use super::traffic::Traffic;
+use super::traffic::{AfterCommit, Traffic};
 use super::witnesses::{self, Witnesses};
 use crate::support::database::Database;
 use crate::support::gateway::{Gateway, Setup, shop_config};
@@ -42,12 +42,19 @@ pub struct Fleet {
 impl Fleet {
     /// Each replica reaches Redis by its own line of config, under the default timeout.
     pub async fn start(topologies: [String; 3]) -> Self {
-        let database = Arc::new(Database::start(Driver::MySql).await);
+        Self::start_on(Database::start(Driver::MySql).await, topologies, None).await
+    }
+
+    /// With the origin's `follow` setting, writers call Sync in place of Invalidate.
+    pub async fn start_on(database: Database, topologies: [String; 3], follow: Option<&str>) -> Self {
+        let database = Arc::new(database);
+        let mut origin = shop_config(&database.url()) + "    max_connections: 40\n";
+        origin.extend(follow.map(|setting| format!("    follow: {setting}\n")));
         ledger::create_table(&database).await;
         let witnesses = Witnesses::create(database.clone()).await;
         let mut replicas = Vec::new();
         for topology in topologies {
-            let config = format!("{}redis:\n  {topology}\n", shop_config(&database.url()));
+            let config = format!("{origin}redis:\n  {topology}\n");
             let mut setup = Setup::new(&config);
             for (namespace, policy) in
                 [("quick", QUICK), ("slow", SLOW), ("shared", SHARED)].into_iter().chain(witnesses::POLICIES)
@@ -56,7 +63,8 @@ impl Fleet {
             }
             replicas.push(setup.start().await);
         }
-        let traffic = Traffic::start(database, &replicas, setting("CACHEGATE_HISTORY_SEED", 1));
+        let after_commit = if follow.is_some() { AfterCommit::Sync } else { AfterCommit::Invalidate };
+        let traffic = Traffic::start(database, &replicas, after_commit, setting("CACHEGATE_HISTORY_SEED", 1));
         Self { replicas, traffic, witnesses }
     }
 
@@ -106,6 +114,21 @@ impl Fleet {
     /// Has the first replica acknowledge writes that nobody reads or repeats until the fault is over.
     pub async fn write_witnesses(&mut self) {
         self.witnesses.write(&self.replicas[0]).await;
+    }
+
+    /// The index of the replica that reads the change log.
+    pub async fn follower(&self) -> usize {
+        let found = std::cell::Cell::new(None);
+        eventually("one replica follows", async || {
+            for (index, replica) in self.replicas.iter().enumerate() {
+                if replica.status().await.origins.remove(0).follow.unwrap().is_follower {
+                    found.set(Some(index));
+                }
+            }
+            found.get().is_some()
+        })
+        .await;
+        found.get().unwrap()
     }
 
     async fn warm_failovers(&self) -> u64 {

@@ -32,6 +32,13 @@ pub struct Owed {
     unverified: u64,
 }
 
+impl Owed {
+    /// An origin without room lets an UNVERIFIED answer be of any age.
+    pub fn without_room(self) -> Self {
+        Self { unverified: 1, ..self }
+    }
+}
+
 pub struct Ledger {
     begun: [AtomicU64; KEYS],
     /// When each version after the first was acknowledged.

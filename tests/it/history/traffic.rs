@@ -1,4 +1,4 @@
-//! Writers that commit and then invalidate, and readers on every replica.
+//! Writers that commit and then call Invalidate or Sync, and readers on every replica.
 
 use super::ledger::{KEYS, Ledger, WRITTEN};
 use crate::support::database::Database;
@@ -30,11 +30,21 @@ struct Counts {
     from_l2: AtomicU64,
     stale: AtomicU64,
     unverified: AtomicU64,
+    /// Those that lack what was acknowledged more than `unverified_for` ago.
+    unverified_and_late: AtomicU64,
     acknowledged: AtomicU64,
     calls_cut_off: AtomicU64,
 }
 
+/// The call by which a writer makes its commit final.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AfterCommit {
+    Invalidate,
+    Sync,
+}
+
 struct Shared {
+    after_commit: AfterCommit,
     database: Arc<Database>,
     clients: Vec<Client>,
     ledger: Ledger,
@@ -48,10 +58,10 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn start(database: Arc<Database>, replicas: &[Gateway], seed: u64) -> Self {
+    pub fn start(database: Arc<Database>, replicas: &[Gateway], after_commit: AfterCommit, seed: u64) -> Self {
         let clients = replicas.iter().map(Gateway::cache).collect();
         let (counts, violations) = Default::default();
-        let shared = Arc::new(Shared { database, clients, ledger: Ledger::new(), counts, violations });
+        let shared = Arc::new(Shared { after_commit, database, clients, ledger: Ledger::new(), counts, violations });
         let (mut tasks, mut random) = (JoinSet::new(), Rng::with_seed(seed));
         for writer in 0..WRITERS {
             tasks.spawn(shared.clone().keep_writing(writer, random.fork()));
@@ -84,6 +94,8 @@ impl Traffic {
         assert_eq!(*self.shared.violations.lock(), [""; 0]);
         // A gateway that cached nothing would break no promise either.
         assert!(counts.fresh_from_l1.load(Relaxed) * 10 >= self.reads(), "too few FRESH hits in L1");
+        let late = counts.unverified_and_late.load(Relaxed);
+        assert!(late * 2 <= counts.unverified.load(Relaxed), "`unverified_for` was passed for most doubted answers");
         assert!(counts.from_l2.load(Relaxed) > 0, "no hits in L2");
     }
 }
@@ -96,7 +108,7 @@ impl Shared {
             self.ledger.write(&self.database, key).await;
             let whole = random.u32(..200) == 0;
             // As an application would, it stays with one replica until that fails.
-            while !self.invalidate(replica % self.clients.len(), key, whole).await {
+            while !self.make_final(replica % self.clients.len(), key, whole).await {
                 replica += 1;
                 tokio::time::sleep(AFTER_FAILURE).await;
             }
@@ -105,12 +117,13 @@ impl Shared {
         }
     }
 
-    async fn invalidate(&self, replica: usize, key: usize, whole: bool) -> bool {
+    async fn make_final(&self, replica: usize, key: usize, whole: bool) -> bool {
         let (mut client, namespace) = (self.clients[replica].clone(), "quick".to_owned());
         let call = async {
-            match whole {
-                true => client.invalidate_namespace(pb::InvalidateNamespaceRequest { namespace }).await.is_ok(),
-                false => {
+            match (self.after_commit, whole) {
+                (AfterCommit::Sync, _) => client.sync(pb::SyncRequest::default()).await.is_ok(),
+                (_, true) => client.invalidate_namespace(pb::InvalidateNamespaceRequest { namespace }).await.is_ok(),
+                (_, false) => {
                     client.invalidate(pb::InvalidateRequest { namespace, keys: vec![key.to_string()] }).await.is_ok()
                 }
             }
@@ -148,8 +161,11 @@ impl Shared {
             };
             assert_eq!(answers.len(), keys.len());
             for ((key, owed), answer) in keys.into_iter().zip(owed).zip(answers) {
-                if !self.ledger.allows(key, owed, &answer) || (require_fresh && answer.freshness() != Freshness::Fresh)
-                {
+                let is_allowed = self.ledger.allows(key, owed.without_room(), &answer);
+                if is_allowed && !self.ledger.allows(key, owed, &answer) {
+                    self.counts.unverified_and_late.fetch_add(1, Relaxed);
+                }
+                if !is_allowed || (require_fresh && answer.freshness() != Freshness::Fresh) {
                     self.violations
                         .lock()
                         .push(format!("replica {replica} owed {namespace}/{key} {owed:?}: {answer:?}"));
