@@ -27,14 +27,14 @@ class Query(NamedTuple):
 
 
 class MariaDB:
-    def __init__(self, stack: ExitStack, work: Path) -> None:
+    def __init__(self, stack: ExitStack, work: Path, *settings: str) -> None:
         self.port, self.socket = free_port(), f"--socket={work}/db.sock"
         self.url = f"mysql://root@127.0.0.1:{self.port}/shop"
         common = ["--no-defaults", f"--datadir={work}/db", f"--user={getpass.getuser()}"]
         run("mariadb-install-db", *common, "--auth-root-authentication-method=normal")
         listen = ["--bind-address=127.0.0.1", f"--port={self.port}", self.socket]
         sizes = ["--innodb-buffer-pool-size=512M", "--max-allowed-packet=128M", "--group-concat-max-len=128M"]
-        command = ["mariadbd", *common, *listen, *sizes]
+        command = ["mariadbd", *common, *listen, *sizes, *settings]
         self.start: Callable[[], Process] = lambda: stack.enter_context(background(LOAD_CORE, *command, port=self.port))
         self.process = self.start()
         run("mariadb", "--no-defaults", "-uroot", self.socket, "-e", "CREATE DATABASE shop")
@@ -91,7 +91,7 @@ class MariaDB:
         return f"SELECT id, body FROM {name} WHERE id = :key"
 
 
-def start_postgres(stack: ExitStack) -> str:
+def start_postgres(stack: ExitStack, *more_settings: str) -> str:
     """Returns its URL."""
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if not initdb:
@@ -104,7 +104,7 @@ def start_postgres(stack: ExitStack) -> str:
         options["user"] = "nobody"
     run(initdb, "-D", data, "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync", **options)
     settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--shared_buffers=512MB", "--fsync=off"]
-    command = [programs / "postgres", "-D", data, "-p", port, *settings]
+    command = [programs / "postgres", "-D", data, "-p", port, *settings, *more_settings]
     server = stack.enter_context(background(LOAD_CORE, *command, port=port, **options))
     # SIGKILL would leave its children and shared memory behind.
     stack.callback(server.child.wait)
