@@ -61,7 +61,7 @@ impl Touched {
         for (query, values) in effects.reverse_queries.iter().zip(std::mem::take(&mut self.values)) {
             let values: Vec<_> = values.into_iter().collect();
             for batch in values.chunks(MOST_VALUES) {
-                self.items -= batch.iter().map(|values| items(values)).sum::<usize>();
+                self.items -= batch.iter().map(items).sum::<usize>();
                 let size = BATCH_SIZES.into_iter().find(|size| *size >= batch.len()).unwrap_or(MOST_VALUES);
                 let padded = batch.iter().cycle().take(size).flatten().cloned().collect();
                 let rows = origin.look_up(query.sql(size, MOST_ITEMS + 1).into(), padded).await;
