@@ -1,7 +1,7 @@
 # Values that turn on every optional object of the chart.
 config:
   origins:
-    shop: {url: "${DATABASE_URL}"}
+    shop: {url: "${DATABASE_URL}", follow: true}
   redis: {url: "${REDIS_URL}"}
   auth:
     clients:

@@ -132,7 +132,7 @@ async fn a_query_cannot_write(database: Database) {
     database.create_products(1).await;
     let mut writes = vec!["DELETE FROM product WHERE id = :key"];
     let function = match database.driver {
-        Driver::MySql => "CREATE FUNCTION wipe() RETURNS INT BEGIN DELETE FROM product; RETURN 1; END",
+        Driver::MySql => "CREATE FUNCTION wipe() RETURNS INT DETERMINISTIC BEGIN DELETE FROM product; RETURN 1; END",
         Driver::Postgres => "CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM product; SELECT 1'",
         Driver::Sqlite => "",
     };
