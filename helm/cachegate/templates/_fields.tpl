@@ -10,6 +10,10 @@ such as "16" or `Mutex`. No message repeats a value, since any could be a secret
 {{- $path := index . 0 -}}
 {{- $value := index . 1 -}}
 {{- $schema := index . 2 -}}
+{{- /* A switch such as `follow` is true, false, or a mapping of its settings. */ -}}
+{{- if and (kindIs "bool" $schema.default) (not (kindIs "map" $value)) -}}
+  {{- $schema = dict "type" "boolean" -}}
+{{- end -}}
 {{- /* The other choices of an `anyOf` are a fixed word, a ${NAME} and null. */ -}}
 {{- $isWord := false -}}
 {{- range $schema.anyOf -}}
