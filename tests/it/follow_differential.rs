@@ -304,11 +304,13 @@ async fn keys_and_joins_of_each_type_are_followed(database: Database) {
     let mut types = vec![
         ("DECIMAL(20)", "int", ["18446744073709551615", "-3"]),
         ("SMALLINT", "int", ["-7", "0"]),
-        ("UUID", "uuid", UUIDS),
         ("CHAR(36)", "uuid", UUIDS),
         ("CHAR(9)", "string", ["café", "tea"]),
         ("DATE", "string", ["2024-02-09", "1999-12-31"]),
     ];
+    if database.driver == Driver::Postgres || crate::follow_mysql::is_mariadb(&database).await {
+        types.push(("UUID", "uuid", UUIDS));
+    }
     if database.driver == Driver::Postgres {
         database
             .execute("CREATE TYPE mood AS ENUM ('calm', 'loud'); CREATE PUBLICATION cachegate FOR ALL TABLES")

@@ -18,7 +18,7 @@ async fn start() -> Database {
     Database::start(Driver::MySql).await
 }
 
-async fn is_mariadb(database: &Database) -> bool {
+pub async fn is_mariadb(database: &Database) -> bool {
     database.rows("SELECT VERSION()").await[0][0].contains("MariaDB")
 }
 

@@ -84,7 +84,9 @@ async fn a_change_is_seen_without_an_invalidate(database: Database) {
     assert_eq!(failure(gateway.sync("missing").await).0, Code::NotFound);
 
     database
-        .execute("ALTER TABLE product RENAME COLUMN name TO old; ALTER TABLE product ADD name TEXT DEFAULT 'added'")
+        .execute(
+            "ALTER TABLE product RENAME COLUMN name TO old; ALTER TABLE product ADD name VARCHAR(9) DEFAULT 'added'",
+        )
         .await;
     synced(&gateway).await;
     assert_eq!(read(&gateway, 8).await.0, "added");
