@@ -90,22 +90,10 @@ impl Area {
 
     /// Reads from moka, which thereby learns of the use.
     fn get(&self, slot: u64, now: Moment) -> Option<Arc<Resident>> {
-        if self.is_unused() {
-            return None;
-        }
         let resident = self.cache.get(&slot)?;
         resident.report_at.set(now + REPORT_EVERY);
         resident.report_at_bytes.store(self.next_report_at_bytes(), Relaxed);
         Some(resident)
-    }
-
-    fn contains(&self, slot: u64) -> bool {
-        !self.is_unused() && self.cache.contains_key(&slot)
-    }
-
-    /// Asking moka costs about 2% of a miss each time, which is wasted where no key has ever been absent.
-    fn is_unused(&self) -> bool {
-        self.inserted_bytes.load(Relaxed) == 0
     }
 
     fn next_report_at_bytes(&self) -> u64 {
@@ -168,7 +156,7 @@ impl L1 {
     pub fn insert(&self, partition: Partition, key: Key, entry: Entry, generation: Generation, now: Moment) {
         let slot = partition.slot(&key);
         let (home, other) = if entry.has_rows() { (&self.rows, &self.absent) } else { (&self.absent, &self.rows) };
-        let is_new_row = entry.has_rows() && !home.contains(slot);
+        let is_new_row = entry.has_rows() && !home.cache.contains_key(&slot);
         let resident = Arc::new(Resident {
             entry,
             generation,
@@ -187,10 +175,10 @@ impl L1 {
             self.rows.cache.invalidate(slot);
         }
         if !to_drop.contains(&slot) {
-            home.inserted_bytes.fetch_add(weight, Relaxed);
             home.cache.insert(slot, resident.clone());
+            home.inserted_bytes.fetch_add(weight, Relaxed);
         }
-        if other.contains(slot) {
+        if other.cache.contains_key(&slot) {
             other.cache.invalidate(&slot);
         }
         // After the insert: a reader holds this lock from its moka read until it has filled the front.
