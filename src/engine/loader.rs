@@ -58,7 +58,7 @@ struct Miss {
     seen: Seen,
     changes: u8,
     /// The first other replica's token that it waited for.
-    holder: Option<FillToken>,
+    holder: Option<u64>,
 }
 
 impl Loader {
@@ -168,6 +168,11 @@ impl Loader {
         }
         let asked_at = view.now;
         let mut session = l2.session(section, l2.shard(misses[0].load.key()), fence.position()?)?;
+        let will_claim = !self.policy.cache_only && misses.iter().all(|miss| miss.load.goal() != Goal::AnyInL2);
+        if is_first_read && will_claim && session.skip_read_if_cold() {
+            misses.iter_mut().for_each(|miss| miss.load.visits().note_l2(asked_at, asked_at, Saw::Miss));
+            return Some(session);
+        }
         let keys: Vec<_> = misses.iter().map(|miss| miss.load.key()).collect();
         let Ok(stored) = session.read(&keys, is_first_read).await else {
             let now = Moment::now();
@@ -230,7 +235,7 @@ impl Loader {
                         has_changed = true;
                         misses.push(Miss { changes: miss.changes + 1, ..miss });
                     }
-                    Claim::HeldBy(holder) if *miss.holder.get_or_insert(holder.clone()) == holder => misses.push(miss),
+                    Claim::HeldBy(holder) if *miss.holder.get_or_insert(holder) == holder => misses.push(miss),
                     // Waiting for one holder after another could go on for as long as the key is being invalidated.
                     Claim::Changed | Claim::HeldBy(_) => outwaited.push(miss.load),
                 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use std::collections::hash_map::Entry;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 /// For each namespace. Loads outlive callers that give up, so the limit on calls does not bound them.
@@ -75,7 +75,7 @@ impl Loads {
 
     /// How many loads have ended. If this moves between an L1 miss and `lock`, L1 may have the key by then.
     pub fn ended(&self) -> u64 {
-        self.ended.load(SeqCst)
+        self.ended.load(Ordering::Acquire)
     }
 
     pub fn lock(self: &Arc<Self>) -> LockedLoads<'_> {
@@ -88,8 +88,11 @@ impl Loads {
 
     fn end(&self, key_and_goal: &(Key, Goal), outcome: Outcome, visits: Visits) {
         // Out of the table first, so that a caller whom this outcome does not serve starts a later load.
-        self.ended.fetch_add(1, SeqCst);
-        let Some(Running { waiters, .. }) = self.table.lock().running.remove(key_and_goal) else { return };
+        let mut table = self.table.lock();
+        // It is written only under the lock, which is cheaper than an atomic addition.
+        self.ended.store(self.ended() + 1, Ordering::Release);
+        let Some(Running { waiters, .. }) = table.running.remove(key_and_goal) else { return };
+        drop(table);
         for (waiter, mut outcome) in waiters.iter().zip(std::iter::repeat_n(outcome, waiters.len())) {
             let Some(inbox) = waiter.inbox.upgrade() else { continue };
             // A read that began after the call needs no lease or generation to vouch for it. So a key that is

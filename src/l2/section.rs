@@ -1,6 +1,6 @@
 //! One policy's share of L2, and the signature that tells its entries from all others.
 
-use crate::clock::Moment;
+use crate::clock::{AtomicMoment, Moment};
 use crate::entry::Entry;
 use crate::key::{KeyType, NamespaceId};
 use crate::policy::{Policy, ResultShape};
@@ -17,12 +17,17 @@ const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Two for each shard of a cluster.
 const RECENT_SIGNATURES: usize = 64;
 
+/// A read of this many keys that finds nothing shows that L2 is cold, and for this long that is taken to last.
+const KEYS_TO_SHOW_COLD: usize = 16;
+const COLD_FOR: Duration = Duration::from_millis(50);
+
 pub struct Section {
     policy: Arc<Policy>,
     id: NamespaceId,
     /// Of everything that decides a key's rows. Lifetimes and `max_value_size` are judged on reading.
     fingerprint: u64,
     recent_signatures: Mutex<VecDeque<u64>>,
+    cold_until: AtomicMoment,
 }
 
 impl Section {
@@ -31,7 +36,8 @@ impl Section {
         let parts = policy.key.parts.iter().flat_map(|part| [part.name.as_str(), part.kind.name()]);
         let fields = [origin_identity, &policy.query, shape].into_iter().chain(parts);
         let fingerprint = hash_all(fields.map(str::as_bytes));
-        Self { id: NamespaceId::of(&policy.namespace), fingerprint, policy, recent_signatures: Mutex::default() }
+        let (id, cold_until) = (NamespaceId::of(&policy.namespace), AtomicMoment::new(Moment::LONG_AGO));
+        Self { id, fingerprint, policy, recent_signatures: Mutex::default(), cold_until }
     }
 
     pub(super) fn policy(&self) -> &Policy {
@@ -41,6 +47,19 @@ impl Section {
     /// Whether keys of one fold can differ in their spelling.
     pub(super) fn has_spellings(&self) -> bool {
         self.policy.key.parts.iter().any(|part| part.kind == KeyType::String)
+    }
+
+    pub(super) fn note_read(&self, keys: usize, found_nothing: bool) {
+        if found_nothing && keys >= KEYS_TO_SHOW_COLD {
+            self.cold_until.set(Moment::now() + COLD_FOR);
+        } else if !found_nothing && self.cold_until.get() != Moment::LONG_AGO {
+            self.cold_until.set(Moment::LONG_AGO);
+        }
+    }
+
+    pub(super) fn is_cold(&self) -> bool {
+        let cold_until = self.cold_until.get();
+        cold_until != Moment::LONG_AGO && Moment::now() < cold_until
     }
 
     pub(super) fn id(&self) -> NamespaceId {

@@ -15,6 +15,7 @@ use futures_util::future::join_all;
 use redis::Cmd;
 use std::convert::Infallible;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// A read of some keys of one shard, and the claims and fills that follow it under the same signature.
 #[derive(Clone)]
@@ -52,10 +53,26 @@ impl ShardSession {
             return self.read_at(Place::Shared, keys, first).await;
         }
         let mut results = self.read_at(Place::Own, keys, first).await?;
+        self.shard.section().note_read(keys.len(), results.iter().all(|(seen, _)| seen.bytes().is_empty()));
         if self.shard.section().has_spellings() {
             self.read_other_spellings(keys, &mut results, first).await?;
         }
         Ok(results)
+    }
+
+    /// Saves the round trip of `read` while L2 is cold, and says whether it has. The session then claims keys as if it
+    /// had read nothing, and the claim finds any entry that is there after all.
+    pub fn skip_read_if_cold(&mut self) -> bool {
+        let (section, Position { epoch, stamps, node, .. }) = (self.shard.section(), &*self.position);
+        // Only a read tells which node of a cluster holds the keys, and in which place a spelling or a variant is.
+        let needs_read = self.shard.links().redis().names().is_clustered()
+            || section.has_spellings()
+            || section.policy().key.has_variants();
+        if needs_read || !section.is_cold() {
+            return false;
+        }
+        self.signature = section.signature(epoch, stamps, node);
+        true
     }
 
     /// Looks in their folds' hashes for the keys that `results` lack. One whose own place is taken is claimed there too.
@@ -128,7 +145,7 @@ impl ShardSession {
             for (claim, reply) in claims.into_iter().zip(replies) {
                 *claim = match reply {
                     redis::Value::Int(0) => Claim::Won,
-                    redis::Value::BulkString(holder) => Claim::HeldBy(FillToken::of_holder(holder)),
+                    redis::Value::BulkString(holder) => Claim::HeldBy(xxh3_64(&holder)),
                     _ => Claim::Changed,
                 };
             }

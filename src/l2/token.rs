@@ -7,7 +7,7 @@ use std::time::Duration;
 /// How long a holder that has died keeps the others waiting.
 pub const TOKEN_LIFE: Duration = Duration::from_millis(2500);
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct FillToken {
     /// One script claims each place, and each makes its own token.
     own: Vec<u8>,
@@ -17,11 +17,6 @@ pub struct FillToken {
 }
 
 impl FillToken {
-    /// Another replica's, which is only ever compared.
-    pub(super) fn of_holder(bytes: Vec<u8>) -> Self {
-        Self { own: bytes, ..Self::default() }
-    }
-
     pub(super) fn set<'a>(&mut self, place: Place, bytes: Vec<u8>, keys: impl Iterator<Item = &'a Key>) {
         match place {
             Place::Own => self.own = bytes,
@@ -45,5 +40,6 @@ pub enum Claim {
     Won,
     /// The entry is no longer what was read: read again.
     Changed,
-    HeldBy(FillToken),
+    /// With a hash of another replica's token.
+    HeldBy(u64),
 }

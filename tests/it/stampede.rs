@@ -124,3 +124,21 @@ async fn a_key_that_is_invalidated_all_the_time_starves_no_reader() {
     }
     assert!(replicas[0].namespace_status("product").await.invalidations > 50);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn a_load_that_skips_the_read_of_a_cold_l2_still_finds_what_is_there() {
+    let shop = Shop::open().await;
+    let (filler, reader) = (shop.replica("").await, shop.replica("").await);
+    let mut ids = 200..1_000;
+    eventually("a filled key is claimed without a read", async || {
+        let id = ids.next().expect("a load in time to skip the read");
+        read(&filler, id).await;
+        shop.redis.filled("product", id).await;
+        shop.redis.record_commands().await;
+        reader.batch_get("product", (0..16).map(|n| 10_000 + id * 16 + n)).await.unwrap();
+        assert_eq!(read(&reader, id).await, fresh(&format!("product {id}"), Tier::L2));
+        !shop.redis.senders_of(&format!("cachegate:t:product:{id}")).await.is_empty()
+    })
+    .await;
+}
