@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import sqlite3
 import subprocess
 import tempfile
@@ -30,6 +31,7 @@ class MariaDB:
     def __init__(self, stack: ExitStack, work: Path, *settings: str) -> None:
         self.port, self.socket = free_port(), f"--socket={work}/db.sock"
         self.url = f"mysql://root@127.0.0.1:{self.port}/shop"
+        self.client: list[object] = ["mariadb", "--no-defaults", "-uroot", self.socket, "-N", "--unbuffered", "shop"]
         common = ["--no-defaults", f"--datadir={work}/db", f"--user={getpass.getuser()}"]
         run("mariadb-install-db", *common, "--auth-root-authentication-method=normal")
         listen = ["--bind-address=127.0.0.1", f"--port={self.port}", self.socket]
@@ -41,8 +43,12 @@ class MariaDB:
         self.tables: set[str] = set()
         self.products("product", ROWS)
 
+    def restart(self) -> None:
+        self.process.end(signal.SIGTERM)
+        self.process = self.start()
+
     def sql(self, statements: str) -> str:
-        return run("mariadb", "--no-defaults", "-uroot", self.socket, "-N", "shop", "-e", statements)
+        return run(*self.client, input=statements)
 
     def counter(self, name: str) -> int:
         return int(self.sql(f"SHOW GLOBAL STATUS LIKE '{name}'").split()[1])
@@ -91,31 +97,41 @@ class MariaDB:
         return f"SELECT id, body FROM {name} WHERE id = :key"
 
 
-def start_postgres(stack: ExitStack, *more_settings: str) -> str:
-    """Returns its URL."""
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if not initdb:
-        raise BenchError("PostgreSQL is not installed")
-    programs, port = Path(initdb).resolve().parent, free_port()
-    data = stack.enter_context(tempfile.TemporaryDirectory())
-    options: dict[str, Any] = {"cwd": data}
-    if os.getuid() == 0:  # PostgreSQL refuses to run as root.
-        shutil.chown(data, "nobody")
-        options["user"] = "nobody"
-    run(initdb, "-D", data, "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync", **options)
-    settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--shared_buffers=512MB", "--fsync=off"]
-    command = [programs / "postgres", "-D", data, "-p", port, *settings, *more_settings]
-    server = stack.enter_context(background(LOAD_CORE, *command, port=port, **options))
-    # SIGKILL would leave its children and shared memory behind.
-    stack.callback(server.child.wait)
-    stack.callback(server.child.terminate)
-    url = f"postgres://postgres@127.0.0.1:{port}/postgres"
-    wait_until("PostgreSQL is up", lambda: subprocess.call([programs / "pg_isready", "-qd", url]) == 0)
-    body = "encode(sha512(n::text::bytea) || sha256(n::text::bytea), 'hex')"
-    rows = f"SELECT n, 'Product ' || n, n % 9999 / 100.0, {body} FROM generate_series(1, {ROWS}) n"
-    statements = [f"CREATE TABLE product ({COLUMNS})", f"INSERT INTO product {rows}", "VACUUM ANALYZE product"]
-    run(programs / "psql", "-X", "-v", "ON_ERROR_STOP=1", *(f"--command={each}" for each in statements), url)
-    return url
+class Postgres:
+    def __init__(self, stack: ExitStack, *more_settings: str) -> None:
+        initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+        if not initdb:
+            raise BenchError("PostgreSQL is not installed")
+        self.stack, self.programs, self.port = stack, Path(initdb).resolve().parent, free_port()
+        self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+        self.client: list[object] = [self.programs / "psql", "-XAtq", "-v", "ON_ERROR_STOP=1", self.url]
+        data = stack.enter_context(tempfile.TemporaryDirectory())
+        self.options: dict[str, Any] = {"cwd": data}
+        if os.getuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(data, "nobody")
+            self.options["user"] = "nobody"
+        run(initdb, "-D", data, "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync", **self.options)
+        listen = ["-p", self.port, "--listen_addresses=127.0.0.1", "--unix_socket_directories="]
+        settings = ["--shared_buffers=512MB", "--fsync=off", *more_settings]
+        self.command = [self.programs / "postgres", "-D", data, *listen, *settings]
+        self.process = self.start()
+        body = "encode(sha512(n::text::bytea) || sha256(n::text::bytea), 'hex')"
+        rows = f"SELECT n, 'Product ' || n, n % 9999 / 100.0, {body} FROM generate_series(1, {ROWS}) n"
+        self.sql(f"CREATE TABLE product ({COLUMNS}); INSERT INTO product {rows}; VACUUM ANALYZE product")
+
+    def start(self) -> Process:
+        server = self.stack.enter_context(background(LOAD_CORE, *self.command, port=self.port, **self.options))
+        # SIGKILL would leave its children and shared memory behind.
+        self.stack.callback(server.end, signal.SIGINT)
+        wait_until("PostgreSQL is up", lambda: subprocess.call([self.programs / "pg_isready", "-qd", self.url]) == 0)
+        return server
+
+    def restart(self) -> None:
+        self.process.end(signal.SIGINT)
+        self.process = self.start()
+
+    def sql(self, statements: str) -> str:
+        return run(*self.client, input=statements)
 
 
 def make_sqlite(work: Path) -> str:

@@ -50,6 +50,10 @@ class Process:
     def __init__(self, child: subprocess.Popen[bytes]) -> None:
         self.child = child
 
+    def end(self, signal: int) -> None:
+        self.child.send_signal(signal)
+        self.child.wait()
+
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.child.pid}/stat").read_text().rsplit(")", 1)[1].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -62,8 +62,7 @@ async fn examine(config: &Config, policies: &[Policy], offline: bool) -> Vec<Fin
             return findings;
         }
         let own: Vec<_> = policies.iter().filter(|policy| policy.origin == *name).collect();
-        let fleet = config.redis.as_ref().map(|redis| &*redis.prefix);
-        let followed = follow::check(origin, fleet, (!offline).then_some(&own[..])).await;
+        let followed = follow::check(name, origin, config.redis.as_ref(), (!offline).then_some(&own[..])).await;
         let named =
             followed.into_iter().map(|finding| finding.map_err(|problem| format!("origin `{name}`: {problem}")));
         findings.into_iter().chain(named).collect()

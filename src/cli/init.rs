@@ -91,7 +91,7 @@ async fn obstacles_to_following(driver: Driver, url: &Secret, policy: &Policy) -
     let follow =
         FollowConfig { url: url.clone(), password: None, max_lag: TIMEOUT, publication: DEFAULT_PUBLICATION.into() };
     let config = OriginConfig { follow: Some(follow), ..patient(driver, url.clone()) };
-    follow::check(&config, None, Some(&[policy])).await.into_iter().filter_map(Result::err).collect()
+    follow::check(&policy.origin, &config, None, Some(&[policy])).await.into_iter().filter_map(Result::err).collect()
 }
 
 fn patient(driver: Driver, url: Secret) -> OriginConfig {

@@ -30,6 +30,10 @@ pub struct Catalog {
     pub tables: Vec<Table>,
     /// Those of the functions that are not built in, and so may read any table.
     pub user_functions: BTreeSet<Name>,
+    /// Operators and casts that may read any table: the text that a query must have to use one, and its name for a person.
+    pub user_operators: BTreeMap<String, String>,
+    /// Changes with the body of any function that those two may call, where the log does not show that.
+    pub routines_digest: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,17 +2,18 @@
 
 use super::coverage::Coverage;
 use super::open;
-use crate::config::OriginConfig;
+use crate::config::{OriginConfig, RedisConfig};
 use crate::policy::Policy;
 use std::sync::Arc;
 
 /// Returns lines to print, and problems. With no `policies` to try, it looks only at the settings.
 pub async fn check(
+    name: &str,
     origin: &OriginConfig,
-    fleet: Option<&str>,
+    redis: Option<&RedisConfig>,
     policies: Option<&[&Policy]>,
 ) -> Vec<Result<String, String>> {
-    let (database, policies) = match (open::database(origin, fleet), policies) {
+    let (database, policies) = match (open::database(name, origin, redis), policies) {
         (Ok(database), Some(policies)) => (database, policies),
         (Ok(_), None) => return Vec::new(),
         (Err(problem), _) => return vec![Err(format!("it cannot be followed: {problem}"))],

@@ -27,7 +27,6 @@ use crate::sql::Driver;
 use reading::Reading;
 use reverse::ReverseQuery;
 use rule::Rule;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -79,6 +78,7 @@ impl Effects {
         let mut tables: Vec<_> = (0..rules.len()).filter(|at| !rules[*at].is_empty()).map(TableId).collect();
         tables.sort_by_key(|table| &catalog.tables[table.0].sql_name);
 
+        let digest = digest(catalog, &tables, &reading);
         let mut problems = reading.problems;
         for table in tables.iter().map(|table| &catalog.tables[table.0]) {
             let problem = table.problem.as_ref();
@@ -89,7 +89,6 @@ impl Effects {
         }
         let explain = |table: &TableId| rule::explain(&catalog.tables[table.0], &rules[table.0], &reverse_queries);
         let explanation = tables.iter().map(explain).collect();
-        let digest = digest(catalog, &tables, &reading.view_definitions);
         Ok(Self { policy: policy.clone(), tables, rules, reverse_queries, digest, explanation })
     }
 
@@ -98,7 +97,7 @@ impl Effects {
         &self.tables
     }
 
-    /// Of those tables and of the views' definitions, whatever else the catalog holds.
+    /// Of those tables and of the views and functions that it uses, whatever else the catalog holds.
     pub fn digest(&self) -> u64 {
         self.digest
     }
@@ -114,15 +113,18 @@ impl Effects {
     }
 }
 
-fn digest(catalog: &Catalog, tables: &[TableId], view_definitions: &BTreeSet<String>) -> u64 {
+fn digest(catalog: &Catalog, tables: &[TableId], reading: &Reading) -> u64 {
     let mut hasher = Xxh3::new();
     for table in tables.iter().map(|table| &catalog.tables[table.0]) {
         hasher.update(table.sql_name.as_bytes());
         hasher.update(&table.digest.to_le_bytes());
     }
-    for definition in view_definitions {
+    for definition in &reading.view_definitions {
         hasher.update(definition.as_bytes());
         hasher.update(&[0]);
+    }
+    if reading.has_hidden_reads {
+        hasher.update(&catalog.routines_digest.to_le_bytes());
     }
     hasher.digest()
 }

@@ -13,8 +13,6 @@ use tokio::sync::{mpsc, watch};
 
 /// While this many are being applied, further transactions gather for the next.
 const MOST_ROUNDS: usize = 4;
-/// Beyond this many in one round, the log is left unread.
-const MOST_COMMITS: usize = 10_000;
 
 /// Asks that wait for a barrier.
 struct Waiting {
@@ -133,11 +131,10 @@ impl<'a> Follower<'a> {
         let is_boundary = |event: &Event| matches!(event, Event::Commit(_) | Event::Barrier(_));
         let mut boundaries = self.unread.iter().filter(|event| is_boundary(event)).count();
         loop {
-            let is_full = self.round.commits.len() >= MOST_COMMITS;
-            if boundaries == 0 || is_full {
+            if boundaries == 0 || self.has_full_round() {
                 self.start_round();
             }
-            if self.round.commits.len() >= MOST_COMMITS {
+            if self.has_full_round() {
                 break;
             }
             let Some(event) = self.unread.pop_front() else { break };
@@ -177,6 +174,10 @@ impl<'a> Follower<'a> {
 
     fn has_whole_round(&self) -> bool {
         !(self.is_in_transaction || self.round.commits.is_empty() && self.barriers_in_round.is_empty())
+    }
+
+    fn has_full_round(&self) -> bool {
+        self.has_whole_round() && self.round.is_full()
     }
 
     fn start_round(&mut self) {

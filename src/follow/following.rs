@@ -37,13 +37,13 @@ pub struct Following {
 impl Following {
     /// Connects to nothing yet.
     pub fn new(config: &Config, engine: Arc<Engine>) -> Result<Arc<Self>, String> {
-        let (mut origins, fleet) = (Vec::new(), config.redis.as_ref().map(|redis| &*redis.prefix));
+        let mut origins = Vec::new();
         for (name, settings) in &config.origins {
             let Some(follow) = &settings.follow else { continue };
             let (origin, stats) = engine.followed_origin(name);
             let followed = FollowedOrigin {
                 name: name.clone(),
-                database: open::database(settings, fleet)
+                database: open::database(name, settings, config.redis.as_ref())
                     .map_err(|error| format!("origin `{name}`: follow: {error}"))?,
                 exchange: Exchange::new(engine.redis(), name, engine.replica_id()),
                 election: Election::new(engine.redis(), name, engine.replica_id()),

@@ -32,8 +32,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
-/// The server keeps nothing for a follower, so the fleet needs no name there.
-pub fn database(origin: &OriginConfig, _fleet: Option<&str>) -> Result<Arc<dyn Database>, String> {
+pub fn database(origin: &OriginConfig) -> Result<Arc<dyn Database>, String> {
     let follow = origin.follow.as_ref().ok_or("the origin is not followed")?;
     let loads = Server::parse(origin.url.expose(), origin.password.as_ref())?;
     let log = Server::parse(follow.url.expose(), follow.password.as_ref())?;

@@ -12,6 +12,7 @@ mod gate;
 mod marker;
 mod position;
 mod requirements;
+mod routines;
 mod rows;
 mod session;
 mod slot;
@@ -37,14 +38,14 @@ use slot::Slot;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-/// `fleet` is the Redis prefix, or `None` without Redis. It connects to nothing yet.
+/// `fleet` names the replicas that take turns to follow it, or is `None` without Redis. It connects to nothing yet.
 pub fn database(origin: &OriginConfig, fleet: Option<&str>) -> Result<Arc<dyn Database>, String> {
     let follow = origin.follow.as_ref().ok_or("the origin is not followed")?;
     let loads = PostgresServer::parse(origin.url.expose(), origin.password.as_ref())?;
     let primary = PostgresServer::parse(follow.url.expose(), follow.password.as_ref())
         .map_err(|error| format!("`follow.url`: {error}"))?;
     Ok(Arc::new(Postgres {
-        lasting_slot: fleet.map(|prefix| Slot::lasting(prefix, &loads, &follow.publication)),
+        lasting_slot: fleet.map(|fleet| Slot::lasting(fleet, &loads, &follow.publication)),
         loads: Arc::new(loads),
         primary: Arc::new(primary),
         publication: follow.publication.clone(),

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
+const MOST_COMMITS: usize = 10_000;
 const LONGEST_GATE: Duration = Duration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
@@ -37,6 +38,11 @@ pub struct Destination<'a> {
 }
 
 impl Round {
+    /// The log is then left unread until this round has started.
+    pub fn is_full(&self) -> bool {
+        self.commits.len() >= MOST_COMMITS || self.touched.values().any(Touched::is_large)
+    }
+
     /// Returns once all of it is final on every replica, with when its last reverse query ended, if it had any.
     pub async fn apply(mut self, to: Destination<'_>) -> Result<Option<Moment>, Problem> {
         self.touched.retain(|_, touched| !touched.is_empty());

@@ -75,7 +75,8 @@ impl ShardSession {
         true
     }
 
-    /// Looks in their folds' hashes for the keys that `results` lack. One whose own place is taken is claimed there too.
+    /// Looks in their folds' hashes for the keys whose own place holds something else, or is wanted by another of the
+    /// keys. One whose own place is taken is claimed there too.
     async fn read_other_spellings(
         &mut self,
         keys: &[&Key],
@@ -83,7 +84,10 @@ impl ShardSession {
         first: bool,
     ) -> Result<(), Failure> {
         let signatures = self.shard.section().recent_signatures(self.signature);
-        let missed = keys.iter().zip(results).filter(|(_, (_, found))| matches!(found, Found::Nothing));
+        let shares_fold = |key: &Key| keys.iter().any(|other| other.fold_hash() == key.fold_hash() && *other != key);
+        let missed = keys.iter().zip(results).filter(|(key, (seen, found))| {
+            matches!(found, Found::Nothing) && (!seen.bytes().is_empty() || shares_fold(key))
+        });
         let (keys, results): (Vec<&Key>, Vec<_>) = missed.map(|(key, result)| (*key, result)).unzip();
         if keys.is_empty() {
             return Ok(());

@@ -18,16 +18,12 @@ async fn start() -> Database {
     Database::start(Driver::MySql).await
 }
 
-pub async fn is_mariadb(database: &Database) -> bool {
-    database.rows("SELECT VERSION()").await[0][0].contains("MariaDB")
-}
-
 fn followed(database: &Database, loads_url: String, log_url: String) -> Arc<dyn log::Database> {
     let mut origin = database.origin_config();
     origin.url = Secret::new(loads_url);
     let (url, max_lag) = (Secret::new(log_url), Duration::from_secs(5));
     origin.follow = Some(FollowConfig { url, password: None, max_lag, publication: String::new() });
-    cachegate::follow::mysql::database(&origin, None).unwrap()
+    cachegate::follow::mysql::database(&origin).unwrap()
 }
 
 fn as_root(database: &Database) -> Arc<dyn log::Database> {

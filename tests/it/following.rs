@@ -9,6 +9,7 @@ use crate::support::shop::{fresh, read};
 use crate::support::sqlite::failure;
 use cachegate::config::Driver;
 use cachegate::pb::{FollowStatus, Freshness, Tier};
+use std::time::Duration;
 use tonic::Code;
 
 on_each_database!(a_change_is_seen_without_an_invalidate);
@@ -17,6 +18,9 @@ on_each_server!(
     a_database_restart_misses_nothing_and_keeps_the_cache,
     a_follower_that_is_cut_off_ends_freshness,
     a_replica_vouches_only_for_a_policy_that_the_follower_covers,
+    a_row_that_is_read_between_its_event_and_its_commit_is_not_kept,
+    a_new_body_of_a_function_reaches_the_queries_that_may_call_it,
+    two_origins_on_one_database_are_both_followed,
 );
 
 const BEAR_DOUBT: &str = "unverified_for: 1h\n";
@@ -174,4 +178,103 @@ async fn a_replica_vouches_only_for_a_policy_that_the_follower_covers(database: 
     old.process.end("TERM");
     synced(&new).await;
     assert_eq!(read(&new, 7).await, fresh("new", Tier::Origin));
+}
+
+async fn a_row_that_is_read_between_its_event_and_its_commit_is_not_kept(mut database: Database) {
+    create_products(&database).await;
+    database.prepare_to_hold_commits().await;
+    let config = shop_config(&database.url()) + "    follow: {max_lag: 60s}\n";
+    let gateway = replica(&config, PRODUCT).await;
+    read(&gateway, 7).await;
+    database.hold_commits().await;
+    tokio::join!(rename(&database, 7, "held"), async {
+        eventually("the change is in the log", async || follow_status(&gateway).await.changes == 1).await;
+        // This is the time to go wrong in: to invalidate the key, and to confirm that.
+        let _ = tokio::time::timeout(Duration::from_millis(500), gateway.sync("product")).await;
+        assert_eq!(read(&gateway, 7).await.0, "product 7");
+        database.release_commits().await;
+    });
+    synced(&gateway).await;
+    assert_eq!(read(&gateway, 7).await.0, "held");
+}
+
+async fn a_new_body_of_a_function_reaches_the_queries_that_may_call_it(database: Database) {
+    create_products(&database).await;
+    let define = async |name: &str, value: &str| {
+        let sql = match database.driver {
+            Driver::MySql => format!(
+                "DROP FUNCTION IF EXISTS {name}; CREATE FUNCTION {name}() RETURNS TEXT DETERMINISTIC RETURN {value}"
+            ),
+            _ => format!("CREATE OR REPLACE FUNCTION {name}() RETURNS text LANGUAGE sql AS $$SELECT {value}$$"),
+        };
+        database.execute(&sql).await;
+    };
+    define("inner_label", "'old'").await;
+    define("outer_label", "inner_label()").await;
+    let policy = PRODUCT.replace("id, name", "id, outer_label() AS name") + "follow: {tables: []}";
+    let gateway = replica(&followed(&database), &policy).await;
+    assert_eq!(read(&gateway, 7).await.0, "old");
+    define("inner_label", "'new'").await;
+    synced(&gateway).await;
+    assert_eq!(read(&gateway, 7).await.0, "new");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_operator_or_cast_that_may_read_a_table_is_a_problem_until_the_policy_lists_tables() {
+    let database = Database::start(Driver::Postgres).await;
+    create_products(&database).await;
+    database
+        .execute(
+            "CREATE EXTENSION citext; CREATE TYPE label AS (name text);
+             CREATE FUNCTION label_of(bigint) RETURNS label LANGUAGE sql AS 'SELECT name FROM product WHERE id = $1';
+             CREATE OPERATOR ?# (RIGHTARG = bigint, FUNCTION = label_of);
+             CREATE CAST (bigint AS label) WITH FUNCTION label_of",
+        )
+        .await;
+    for (name, more, problem) in [
+        ("name", "", ""),
+        ("(?# id).name", "", "operator `?#(NONE,bigint)` is not built in"),
+        ("(CAST(id AS label)).name", "", "the cast from `bigint` to `label` is not built in"),
+        ("(id::label).name", "follow: {tables: [product]}", ""),
+    ] {
+        let policy = PRODUCT.replace("name", name) + more;
+        let checked = Setup::new(&followed(&database)).policy("product", &policy).command("check").output().unwrap();
+        let said = String::from_utf8_lossy(&checked.stderr);
+        assert!(checked.status.success() == problem.is_empty() && said.contains(problem), "{name}: {said}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn transactions_that_wait_their_turn_never_add_up_to_too_many_keys() {
+    let database = Database::start(Driver::MySql).await;
+    database.create_products(5_000).await;
+    let gate = Proxy::start(database.port()).await;
+    let follow = format!("    follow: {{url: '{}', max_lag: 60s}}\n", database.url());
+    let gateway = replica(&(shop_config(&database.url_through(gate.port())) + &follow), PRODUCT).await;
+    let drops_at_start = follow_status(&gateway).await.drops;
+    gate.blackhole();
+    for _ in 0..20 {
+        database.execute("UPDATE product SET id = id + 5000").await;
+    }
+    // This is the time to go wrong in, by reading on while the gate holds the first rounds.
+    assert!(tokio::time::timeout(Duration::from_secs(2), gateway.sync("product")).await.is_err());
+    gate.heal();
+    synced(&gateway).await;
+    let status = follow_status(&gateway).await;
+    assert_eq!((status.changes, status.drops), (100_000, drops_at_start));
+}
+
+async fn two_origins_on_one_database_are_both_followed(database: Database) {
+    create_products(&database).await;
+    let redis = Redis::start().await;
+    let second = followed(&database).replace("origins:\n  shop", "  second");
+    let policies = [("product", PRODUCT), ("other", &PRODUCT.replace("shop", "second"))];
+    let gateway = Gateway::start(&(followed(&database) + &second + &redis.config()), &policies).await;
+    eventually("both are followed", async || gateway.sync("").await.is_ok()).await;
+    gateway.get("other", 7).await.unwrap();
+    rename(&database, 7, "seen twice").await;
+    gateway.sync("").await.unwrap();
+    assert!(gateway.get("other", 7).await.unwrap().json.contains("seen twice"));
 }

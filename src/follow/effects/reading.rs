@@ -21,6 +21,8 @@ pub struct Reading<'a> {
     pub names: Names,
     pub problems: BTreeSet<String>,
     pub view_definitions: BTreeSet<String>,
+    /// It may run a function of the user's own.
+    pub has_hidden_reads: bool,
     policy: &'a Policy,
     driver: Driver,
     catalog: &'a Catalog,
@@ -51,6 +53,7 @@ impl<'a> Reading<'a> {
             names: Names::default(),
             problems: BTreeSet::new(),
             view_definitions: BTreeSet::new(),
+            has_hidden_reads: false,
             policy,
             driver,
             catalog,
@@ -74,6 +77,10 @@ impl<'a> Reading<'a> {
     }
 
     fn read(&mut self, sql: &str, part_names: Vec<String>) -> Option<Columns> {
+        let lowercase = sql.to_lowercase();
+        for (_, name) in self.catalog.user_operators.iter().filter(|(sign, _)| lowercase.contains(*sign)) {
+            self.note_hidden_reads(format!("{name} is not built in"));
+        }
         read_tree(sql, self.driver, part_names, |query| select::query(self, query, &Scope::default()))
     }
 
@@ -126,6 +133,7 @@ impl<'a> Reading<'a> {
 
     /// For SQL whose tables cannot be seen.
     pub fn note_unreadable(&mut self, what: &str) -> Columns {
+        self.has_hidden_reads = true;
         if self.listed_tables().is_none_or(<[String]>::is_empty) {
             self.problems.insert(format!("{what} has SQL that the gateway cannot read; {ADVICE}"));
         }
@@ -133,6 +141,7 @@ impl<'a> Reading<'a> {
     }
 
     fn note_hidden_reads(&mut self, cause: String) {
+        self.has_hidden_reads = true;
         if self.listed_tables().is_none() {
             self.problems.insert(format!("{cause}, and may read any table; {ADVICE}"));
         }

@@ -4,6 +4,7 @@ use crate::follow::log::{Cause, Datum, RowChange};
 use crate::key::{KeyPart, KeyRules, KeyType};
 use crate::policy::FollowPolicy;
 use rule::Target;
+use std::collections::BTreeSet;
 
 const BOTH: [Driver; 2] = [Driver::Postgres, Driver::MySql];
 const TABLES: [(&str, &str); 3] =

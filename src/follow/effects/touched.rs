@@ -51,6 +51,11 @@ impl Touched {
         self.whole.is_none() && self.items == 0
     }
 
+    /// Whether to apply it before more is added, so that many small transactions never add up to too many keys.
+    pub fn is_large(&self) -> bool {
+        self.items >= MOST_ITEMS / 4
+    }
+
     pub fn needs_lookup(&self) -> bool {
         !self.values.is_empty()
     }

@@ -49,7 +49,7 @@ struct Transaction {
 
 pub struct Decoder {
     tables: Tables,
-    /// Views, functions and missing tables, in lower case. DDL on one may change any query's rows.
+    /// Views, missing tables and the keywords for routines, in lower case. DDL that has one may change any query's rows.
     other_names: Vec<String>,
     position: Position,
     next_file: Option<u64>,
@@ -65,9 +65,14 @@ impl Decoder {
     pub fn new(position: Position, catalog: &Catalog, layouts: Vec<Layout>, ignores_case: bool) -> Self {
         let asked = catalog.asked.relations.iter();
         let not_tables = asked.filter(|name| !matches!(catalog.relations.get(name), Some(Relation::Table(_))));
+        let mut other_names: Vec<_> = not_tables.map(|name| name.name.to_lowercase()).collect();
+        if !catalog.user_functions.is_empty() {
+            // One routine may call any other.
+            other_names.extend(["function", "procedure", "package"].map(String::from));
+        }
         Self {
             tables: Tables::new(layouts, ignores_case),
-            other_names: not_tables.chain(&catalog.user_functions).map(|name| name.name.to_lowercase()).collect(),
+            other_names,
             position,
             next_file: None,
             gtid: ANONYMOUS.into(),

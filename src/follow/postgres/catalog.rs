@@ -1,15 +1,13 @@
 //! Looks up the names that policies use, as the origin's own user.
 
-use super::digest::Scope;
+use super::digest::{Scope, routines_digest};
+use super::routines::{FIRST_USER_OID, is_user_function, user_operators};
 use super::session::Session;
 use super::table::{self, Storage};
 use crate::follow::catalog::{Catalog, Name, Names, Relation, TableId, View};
 use crate::follow::log::Problem;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
-
-/// Lower ones belong to what comes with the server.
-const FIRST_USER_OID: u32 = 16384;
 
 /// A catalog, and what only this database's code needs to know of it.
 #[derive(PartialEq)]
@@ -22,6 +20,10 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub fn may_run_routines(&self) -> bool {
+        !(self.catalog.user_functions.is_empty() && self.catalog.user_operators.is_empty())
+    }
+
     pub fn relation_oids(&self) -> Vec<u32> {
         self.storage.iter().flat_map(|storage| storage.relations.iter().copied()).collect()
     }
@@ -67,6 +69,10 @@ pub async fn read(loads: &Session, names: &Names, publication: &str) -> Result<R
             reading.catalog.user_functions.insert(name.clone());
         }
     }
+    reading.catalog.user_operators = user_operators(loads).await?;
+    if reading.may_run_routines() {
+        reading.catalog.routines_digest = routines_digest(loads).await?;
+    }
     Ok(reading)
 }
 
@@ -98,17 +104,4 @@ pub fn oid_sql(name: &Name) -> String {
             escape_literal(schema)
         ),
     }
-}
-
-/// Any overload counts, except an extension's immutable one: citext, for one, adds a `max` and a `replace`.
-async fn is_user_function(loads: &Session, name: &Name) -> Result<bool, Problem> {
-    let schema = name.schema.as_deref().map_or("ANY(current_schemas(true))".into(), escape_literal);
-    let sql = format!(
-        "SELECT EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
-            WHERE proname = {} AND nspname = {schema} AND p.oid >= {FIRST_USER_OID}
-            AND NOT (provolatile = 'i' AND EXISTS (
-                SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')))",
-        escape_literal(&name.name)
-    );
-    Ok(loads.text(&sql).await? == "t")
 }

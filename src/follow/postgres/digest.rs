@@ -3,6 +3,7 @@
 use super::catalog::{self, Reading, oid_sql};
 use super::gate::wait_until_visible;
 use super::position::Lsn;
+use super::routines::FIRST_USER_OID;
 use super::session::{Session, oid_array};
 use crate::follow::catalog::{Catalog, Names};
 use crate::follow::log::Problem;
@@ -29,7 +30,7 @@ impl Scope {
     }
 
     pub async fn digest(&self, loads: &Session) -> Result<u64, Problem> {
-        Ok(xxh3_64(loads.text(&digest_sql(&self.queries())).await?.as_bytes()))
+        digest_of(loads, &self.queries()).await
     }
 
     /// Each gives a text for each row.
@@ -58,11 +59,27 @@ impl Scope {
     }
 }
 
+/// One function may call any other, so this covers them all, except those that last only for a session.
+fn routines_query() -> String {
+    format!(
+        "SELECT concat(xmin, ' ', oid) FROM pg_proc WHERE oid >= {FIRST_USER_OID} \
+            AND pronamespace::regnamespace::text NOT LIKE 'pg\\_temp%'"
+    )
+}
+
+pub async fn routines_digest(loads: &Session) -> Result<u64, Problem> {
+    digest_of(loads, &[routines_query()]).await
+}
+
+async fn digest_of(loads: &Session, queries: &[String]) -> Result<u64, Problem> {
+    Ok(xxh3_64(loads.text(&digest_sql(queries)).await?.as_bytes()))
+}
+
 fn digest_sql(queries: &[String]) -> String {
     format!("SELECT sum(hashtextextended(line, 0)) FROM ({}) AS lines (line)", queries.join(" UNION ALL "))
 }
 
-/// What the names stand for now.
+/// What the names, operators and casts stand for now.
 fn name_queries(names: &Names) -> Vec<String> {
     let relations = names.relations.iter().enumerate();
     let mut queries: Vec<_> =
@@ -71,6 +88,8 @@ fn name_queries(names: &Names) -> Vec<String> {
         let functions: Vec<_> = names.functions.iter().map(|function| escape_literal(&function.name)).collect();
         queries.push(format!("SELECT concat(xmin, ' ', oid) FROM pg_proc WHERE proname IN ({})", functions.join(", ")));
     }
+    let of_user = |table| format!("SELECT concat(xmin, ' ', oid) FROM {table} WHERE oid >= {FIRST_USER_OID}");
+    queries.extend(["pg_operator", "pg_cast"].map(of_user));
     queries
 }
 
@@ -89,8 +108,9 @@ impl CatalogWatch {
         if reading.catalog != *catalog {
             return Err(changed());
         }
-        let sql = digest_sql(&[reading.scope.queries(), name_queries(&catalog.asked)].concat());
-        let watch = Self { loads, reading, sql, verified: Mutex::new(None) };
+        let mut queries = [reading.scope.queries(), name_queries(&catalog.asked)].concat();
+        queries.extend(reading.may_run_routines().then(routines_query));
+        let watch = Self { loads, reading, sql: digest_sql(&queries), verified: Mutex::new(None) };
         watch.verify().await?;
         Ok(watch)
     }
@@ -121,5 +141,5 @@ impl CatalogWatch {
 }
 
 fn changed() -> Problem {
-    Problem("a followed table, a view or the publication has changed".into())
+    Problem("a followed table, a view, a function or the publication has changed".into())
 }

@@ -36,13 +36,13 @@ impl State {
 
 impl Slot {
     /// Names are server-wide, and have at most 63 small letters, digits and underscores. The hash tells apart what that
-    /// blurs, and two origins on one database.
-    pub fn lasting(prefix: &str, loads: &PostgresServer, publication: &str) -> Self {
+    /// blurs.
+    pub fn lasting(fleet: &str, loads: &PostgresServer, publication: &str) -> Self {
         let plain = |text: &str| -> String {
             text.to_lowercase().chars().filter(char::is_ascii_alphanumeric).take(16).collect()
         };
-        let hash = xxh3_64(format!("{prefix}\0{}\0{publication}", loads.identity()).as_bytes());
-        let name = format!("cachegate_{}_{}_{hash:016x}", plain(prefix), plain(&loads.login().database));
+        let hash = xxh3_64(format!("{fleet}\0{}\0{publication}", loads.identity()).as_bytes());
+        let name = format!("cachegate_{}_{}_{hash:016x}", plain(fleet), plain(&loads.login().database));
         Self { name, is_temporary: false }
     }
 

@@ -5,7 +5,6 @@ use super::verifier::{Verifier, provider};
 use rustls::ClientConfig;
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -135,27 +134,8 @@ impl Tls {
     }
 }
 
-/// From where OpenSSL's two variables say, or else from the bundles of the common systems.
 async fn system_roots() -> Vec<CertificateDer<'static>> {
-    const BUNDLES: [&str; 4] = [
-        "/etc/ssl/certs/ca-certificates.crt",
-        "/etc/pki/tls/certs/ca-bundle.crt",
-        "/etc/ssl/ca-bundle.pem",
-        "/etc/ssl/cert.pem",
-    ];
-    let read = || {
-        let (file, folders) = (std::env::var_os("SSL_CERT_FILE"), std::env::var_os("SSL_CERT_DIR"));
-        let mut files: Vec<PathBuf> = file.iter().map(PathBuf::from).collect();
-        for folder in folders.iter().flat_map(std::env::split_paths) {
-            files.extend(std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
-        }
-        if file.is_none() && folders.is_none() {
-            files.extend(BUNDLES.iter().map(PathBuf::from).find(|bundle| bundle.exists()));
-        }
-        let texts = files.iter().filter_map(|file| std::fs::read(file).ok());
-        texts.flat_map(|pem| CertificateDer::pem_slice_iter(&pem).flatten().collect::<Vec<_>>()).collect()
-    };
-    tokio::task::spawn_blocking(read).await.unwrap_or_default()
+    tokio::task::spawn_blocking(|| rustls_native_certs::load_native_certs().certs).await.unwrap_or_default()
 }
 
 struct PemFile {

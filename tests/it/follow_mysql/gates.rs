@@ -29,16 +29,9 @@ async fn assert_gate_waits(
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn a_primarys_gate_waits_for_a_commit_that_is_logged_and_not_visible() {
-    let database = start().await;
+    let mut database = start().await;
     database.execute(&format!("{TABLE}; CREATE TABLE filler (body TEXT)")).await;
-    let prefix = if is_mariadb(&database).await {
-        "SET GLOBAL rpl_semi_sync_master"
-    } else {
-        database.execute("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'").await;
-        "SET GLOBAL rpl_semi_sync_source"
-    };
-    database.execute(&format!("{prefix}_wait_point = AFTER_SYNC; {prefix}_timeout = 100000")).await;
-    let (hold, release) = (format!("{prefix}_enabled = 1"), format!("{prefix}_enabled = 0"));
+    database.prepare_to_hold_commits().await;
     let mut follower = Follower::open(&as_root(&database), &["t"], None).await;
 
     for (before, commit) in [
@@ -54,12 +47,12 @@ async fn a_primarys_gate_waits_for_a_commit_that_is_logged_and_not_visible() {
         let mut writer = Writer::connect(&database).await;
         writer.run(before).await;
         follower.changes().await;
-        database.execute(&hold).await;
+        database.hold_commits().await;
         tokio::join!(writer.run(commit), async {
             let commits = [follower.next_commit().await];
             // One that opens now never gets the commit, and must wait for it all the same.
             let late = Follower::open(&as_root(&database), &["t"], None).await;
-            let both = assert_gate_waits(&database, &late, &[], database.execute(&release));
+            let both = assert_gate_waits(&database, &late, &[], database.release_commits());
             assert_gate_waits(&database, &follower, &commits, both).await;
         });
     }
@@ -70,7 +63,7 @@ async fn a_primarys_gate_waits_for_a_commit_that_is_logged_and_not_visible() {
 async fn a_replicas_gate_waits_until_it_has_applied_the_commit() {
     let (primary, replica) = tokio::join!(start(), start());
     let port = primary.port();
-    let source = if is_mariadb(&primary).await {
+    let source = if primary.is_mariadb().await {
         format!(
             "MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'root', \
              MASTER_USE_GTID = slave_pos"

@@ -12,7 +12,7 @@ fn images(event: &Event) -> (&[Datum], &[Datum]) {
 #[ignore = "needs MariaDB"]
 async fn values_arrive_as_a_query_gives_them() {
     let database = start().await;
-    let (mut writer, is_mariadb) = (Writer::connect(&database).await, is_mariadb(&database).await);
+    let (mut writer, is_mariadb) = (Writer::connect(&database).await, database.is_mariadb().await);
     let int = |value| Some(Datum::Int(value));
     // `None` is for an opaque value.
     let mut cases = vec![
@@ -99,7 +99,7 @@ async fn values_arrive_as_a_query_gives_them() {
 #[ignore = "needs MariaDB"]
 async fn each_kind_of_write_is_rows_or_doubt() {
     let database = start().await;
-    let (mut writer, is_mariadb) = (Writer::connect(&database).await, is_mariadb(&database).await);
+    let (mut writer, is_mariadb) = (Writer::connect(&database).await, database.is_mariadb().await);
     writer.run("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE old (id INT) ENGINE = MyISAM").await;
     writer.run("CREATE TABLE other (id INT); CREATE VIEW v AS SELECT id FROM t").await;
     let (mut early, mut open) = (Writer::connect(&database).await, Writer::connect(&database).await);

@@ -86,7 +86,7 @@ async fn options_that_hide_changes_are_refused_and_names_follow_the_servers_case
         let problems = as_root(&database).problems().await.unwrap();
         assert!(problems.len() == 1 && problems[0].0.contains(named), "{problems:?}");
     }
-    if is_mariadb(&database).await {
+    if database.is_mariadb().await {
         // MySQL takes this only when its files are made.
         database.restart_with(&["--lower-case-table-names=1"]).await;
         database.execute("CREATE TABLE Album (id INT)").await;

@@ -3,7 +3,6 @@
 use super::*;
 
 const NAME: &str = "SELECT name FROM item WHERE id = 1";
-const RELEASE: &str = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
 
 /// The update is flushed, and then waits for a standby that does not exist.
 async fn hold_update(server: &Server, name: &str) -> tokio::task::JoinHandle<PgConnection> {
@@ -17,9 +16,7 @@ async fn hold_update(server: &Server, name: &str) -> tokio::task::JoinHandle<PgC
 #[ignore = "needs PostgreSQL"]
 async fn the_gate_of_a_primary_waits_for_a_commit_that_is_streamed_but_not_visible() {
     let mut server = server_with(ITEM).await;
-    configure(&server, "synchronous_standby_names", "absent").await;
-    // A reload reaches the process that enforces the setting only a little later.
-    server.restart().await;
+    server.prepare_to_hold_commits().await;
     let (_pooler, pooled) = server.pooler("").await;
     let mut origin = server.origin_config();
     let url = std::mem::replace(&mut origin.url, Secret::new(pooled));
@@ -34,7 +31,7 @@ async fn the_gate_of_a_primary_waits_for_a_commit_that_is_streamed_but_not_visib
         assert_eq!(commits.iter().filter(|commit| !commit.transaction.is_empty()).count(), 2);
         assert_eq!(server.rows(NAME).await, old);
         assert!(is_pending(log.control.wait_until_visible(&commits)).await);
-        server.execute(RELEASE).await;
+        server.release_commits().await;
         log.control.wait_until_visible(&commits).await.unwrap();
         assert_eq!(server.rows(NAME).await, [[new]]);
         writer.await.unwrap();
@@ -44,7 +41,7 @@ async fn the_gate_of_a_primary_waits_for_a_commit_that_is_streamed_but_not_visib
     let (database, writer) = (followed(&server), hold_update(&server, "last").await);
     let mut opening = Box::pin(open(&*database, &["item"], None));
     assert!(is_waiting_for_writers(&server, &mut opening).await);
-    server.execute(RELEASE).await;
+    server.release_commits().await;
     opening.await;
     assert_eq!(server.rows(NAME).await, [["last"]]);
     writer.await.unwrap();

@@ -14,7 +14,7 @@ use std::sync::Arc;
 const QUICK: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :key\nkey: {type: int}\n\
                      bloom: {keys_query: SELECT id FROM item, rebuild_every: 1s}";
 /// Loads that dawdle after they have read, and entries that are often stale.
-const SLOW: &str = "origin: shop\nquery: SELECT version, SLEEP(0.005) AS slept FROM item WHERE id = :key\n\
+const SLOW: &str = "origin: shop\nquery: SELECT version, SLEEP(0.005) IS NULL AS slept FROM item WHERE id = :key\n\
                     key: {type: int}\nrebuild: logical_expire\nttl: 1s\n\
                     invalidate_with: [{namespace: quick, scope: key}]";
 /// Never in L1, so that every answer puts L2 to the test.
@@ -41,8 +41,9 @@ pub struct Fleet {
 
 impl Fleet {
     /// Each replica reaches Redis by its own line of config, under the default timeout.
-    pub async fn start(topologies: [String; 3]) -> Self {
-        Self::start_on(Database::start(Driver::MySql).await, topologies, None).await
+    pub async fn start(writers: AfterCommit, topologies: [String; 3]) -> Self {
+        let follow = (writers == AfterCommit::Sync).then_some("true");
+        Self::start_on(Database::start(Driver::MySql).await, topologies, follow).await
     }
 
     /// With the origin's `follow` setting, writers call Sync in place of Invalidate.
@@ -56,8 +57,9 @@ impl Fleet {
         for topology in topologies {
             let config = format!("{origin}redis:\n  {topology}\n");
             let mut setup = Setup::new(&config);
+            let slow = SLOW.replace("SLEEP", if database.driver == Driver::Postgres { "pg_sleep" } else { "SLEEP" });
             for (namespace, policy) in
-                [("quick", QUICK), ("slow", SLOW), ("shared", SHARED)].into_iter().chain(witnesses::POLICIES)
+                [("quick", QUICK), ("slow", &slow), ("shared", SHARED)].into_iter().chain(witnesses::POLICIES)
             {
                 setup = setup.policy(namespace, &format!("{policy}\nunverified_for: {:?}", ledger::UNVERIFIED_FOR));
             }
@@ -68,8 +70,8 @@ impl Fleet {
         Self { replicas, traffic, witnesses }
     }
 
-    pub async fn on(topology: String) -> Self {
-        Self::start([topology.clone(), topology.clone(), topology]).await
+    pub async fn on(writers: AfterCommit, topology: String) -> Self {
+        Self::start(writers, [topology.clone(), topology.clone(), topology]).await
     }
 
     /// Repeats the fault, with a recovery after each, until enough reads of written keys have been judged.

@@ -1,6 +1,7 @@
 //! What has been written and acknowledged, and whether an answer agrees with it.
 
 use crate::support::database::Database;
+use cachegate::config::Driver;
 use cachegate::pb::{Freshness, GetResponse};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -14,8 +15,12 @@ pub const WRITTEN: usize = 40;
 pub const UNVERIFIED_FOR: Duration = Duration::from_millis(500);
 
 pub async fn create_table(database: &Database) {
-    let rows = format!("INSERT INTO item SELECT seq, 1 FROM seq_0_to_{}", KEYS - 1);
-    database.execute(&format!("CREATE TABLE item (id INT PRIMARY KEY, version BIGINT); {rows}")).await;
+    let rows = (0..KEYS).map(|key| format!("({key}, 1)")).collect::<Vec<_>>().join(", ");
+    database.execute("CREATE TABLE item (id INT PRIMARY KEY, version BIGINT)").await;
+    database.execute(&format!("INSERT INTO item VALUES {rows}")).await;
+    if database.driver == Driver::Postgres {
+        database.execute("CREATE PUBLICATION cachegate FOR ALL TABLES").await;
+    }
 }
 
 /// Every fourth version of a key is the deletion of its row.
@@ -56,9 +61,14 @@ impl Ledger {
     /// Commits the key's next version. Each key has one writer.
     pub async fn write(&self, database: &Database, key: usize) {
         let version = self.begun[key].fetch_add(1, SeqCst) + 1;
-        let delete = format!("DELETE FROM item WHERE id = {key}");
-        let upsert = format!("INSERT INTO item VALUES ({key}, {version}) ON DUPLICATE KEY UPDATE version = {version}");
-        database.execute(if is_deleted(version) { &delete } else { &upsert }).await;
+        let sql = if is_deleted(version) {
+            format!("DELETE FROM item WHERE id = {key}")
+        } else if is_deleted(version - 1) {
+            format!("INSERT INTO item VALUES ({key}, {version})")
+        } else {
+            format!("UPDATE item SET version = {version} WHERE id = {key}")
+        };
+        database.execute(&sql).await;
     }
 
     /// Notes that the Invalidate after the key's last write has returned OK.

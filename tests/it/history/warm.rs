@@ -4,6 +4,7 @@
 
 use super::fleet::{Fleet, Kept};
 use super::standalone;
+use super::traffic::AfterCommit::Invalidate;
 use crate::support::process::{eventually, run};
 use crate::support::redis::{Cluster, Redis, Sentinels, url_of};
 use std::process::Command;
@@ -12,7 +13,7 @@ const LOG: &str = "cachegate:control";
 
 async fn under_sentinel() -> (Sentinels, Fleet) {
     let sentinels = Sentinels::start().await;
-    let fleet = Fleet::on(sentinels.topology()).await;
+    let fleet = Fleet::on(Invalidate, sentinels.topology()).await;
     (sentinels, fleet)
 }
 
@@ -67,7 +68,7 @@ scenarios! {
     }
 
     async fn an_old_snapshot_loses_invalidations_whose_sender_dies() {
-        let (mut redis, fleet) = standalone().await;
+        let (mut redis, fleet) = standalone(Invalidate).await;
         fleet.check_warm(Kept::L1AndL2, async |fleet| {
             redis.run("SAVE").await;
             fleet.write_witnesses().await;
@@ -79,7 +80,7 @@ scenarios! {
     }
 
     async fn an_old_snapshot_loses_invalidations_that_a_paused_replica_missed() {
-        let (mut redis, fleet) = standalone().await;
+        let (mut redis, fleet) = standalone(Invalidate).await;
         fleet.check_warm(Kept::L1AndL2, async |fleet| {
             redis.run("SAVE").await;
             fleet.replicas[1].process.pause();
@@ -91,7 +92,7 @@ scenarios! {
     }
 
     async fn the_same_old_snapshot_comes_back_twice() {
-        let (mut redis, fleet) = standalone().await;
+        let (mut redis, fleet) = standalone(Invalidate).await;
         // The first time is warm. The second is cold, since no replica comes from the snapshot's epoch any more.
         fleet.check_warm(Kept::Nothing, async |fleet| {
             redis.run("SAVE").await;
@@ -105,7 +106,7 @@ scenarios! {
 
     async fn a_restart_with_aof() {
         let mut redis = Redis::start_with("appendonly yes").await;
-        Fleet::on(url_of(redis.port())).await.check_warm(Kept::L1AndL2, async |fleet| {
+        Fleet::on(Invalidate, url_of(redis.port())).await.check_warm(Kept::L1AndL2, async |fleet| {
             // It loads a short file sooner.
             let _ = redis.try_call::<()>("BGREWRITEAOF").await;
             eventually("the AOF is rewritten", async || redis.info("aof_rewrite_in_progress").await == "0").await;
@@ -118,7 +119,7 @@ scenarios! {
     async fn a_backup_and_the_end_of_its_backlog() {
         let redis = Redis::start_with("repl-backlog-ttl 1").await;
         let file = tempfile::NamedTempFile::new().unwrap();
-        Fleet::on(url_of(redis.port())).await.check_warm(Kept::L1AndL2, async |fleet| {
+        Fleet::on(Invalidate, url_of(redis.port())).await.check_warm(Kept::L1AndL2, async |fleet| {
             fleet.write_witnesses().await;
             let mut backup = Command::new("redis-cli");
             backup.args(["-p", &redis.port().to_string(), "--rdb"]).arg(file.path());
@@ -130,7 +131,7 @@ scenarios! {
 
     async fn a_planned_failover_of_the_logs_shard() {
         let cluster = Cluster::start().await;
-        Fleet::on(cluster.topology()).await.check_warm(Kept::L1AndL2, async |fleet| {
+        Fleet::on(Invalidate, cluster.topology()).await.check_warm(Kept::L1AndL2, async |fleet| {
             fleet.write_witnesses().await;
             cluster.fail_over_by_hand(LOG).await;
         })
@@ -139,7 +140,7 @@ scenarios! {
 
     async fn a_takeover_of_the_logs_shard_loses_invalidations() {
         let mut cluster = Cluster::start().await;
-        Fleet::on(cluster.topology()).await.check_warm(Kept::L1AndL2, async |fleet| {
+        Fleet::on(Invalidate, cluster.topology()).await.check_warm(Kept::L1AndL2, async |fleet| {
             cluster.hold_replication(LOG).await;
             fleet.write_witnesses().await;
             cluster.take_over(LOG).await;

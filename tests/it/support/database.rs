@@ -1,5 +1,6 @@
 //! A database of one test's own: MariaDB, PostgreSQL or SQLite.
 
+mod held_commits;
 mod server;
 
 use super::process::{Process, eventually, free_port};
@@ -202,6 +203,10 @@ impl Database {
             }
             Driver::Sqlite => panic!("SQLite keeps no count of queries; use on_each_server"),
         }
+    }
+
+    pub async fn is_mariadb(&self) -> bool {
+        self.driver == Driver::MySql && self.rows("SELECT VERSION()").await[0][0].contains("MariaDB")
     }
 
     /// Ends the server as a crash would.
