@@ -44,6 +44,12 @@ async fn synced(gateway: &Gateway) {
     eventually("Sync succeeds", async || gateway.sync("product").await.is_ok()).await;
 }
 
+/// That happens a moment after the first barrier. Until then, a follower that starts again drops every namespace.
+async fn progress_is_stored(redis: &Redis) {
+    let is_stored = async || redis.call::<String>("HGET cachegate:follow:shop progress").await.contains("product");
+    eventually("the progress is stored", is_stored).await;
+}
+
 async fn replica(config: &str, policy: &str) -> Gateway {
     let gateway = Gateway::start(config, &[("product", policy)]).await;
     synced(&gateway).await;
@@ -105,9 +111,7 @@ async fn a_take_over_misses_nothing_and_keeps_the_cache(database: Database) {
         fleet.push(replica(&config, PRODUCT).await);
     }
     for (id, fault) in [(1, "TERM"), (2, "KILL"), (3, "STOP")] {
-        // The position is stored a moment after the first barrier.
-        let is_stored = async || redis.call::<String>("HGET cachegate:follow:shop progress").await.contains("product");
-        eventually("the progress is stored", is_stored).await;
+        progress_is_stored(&redis).await;
         let mut follower = None;
         for (index, gateway) in fleet.iter().enumerate() {
             l1_hits(gateway).await;
@@ -132,8 +136,7 @@ async fn a_database_restart_misses_nothing_and_keeps_the_cache(mut database: Dat
     create_products(&database).await;
     let redis = Redis::start().await;
     let gateway = replica(&(followed(&database) + &redis.config()), PRODUCT).await;
-    let is_stored = async || redis.call::<String>("HGET cachegate:follow:shop progress").await.contains("product");
-    eventually("the progress is stored", is_stored).await;
+    progress_is_stored(&redis).await;
     l1_hits(&gateway).await;
     gateway.process.pause();
     database.restart().await;
@@ -212,7 +215,9 @@ async fn a_new_body_of_a_function_reaches_the_queries_that_may_call_it(database:
     define("inner_label", "'old'").await;
     define("outer_label", "inner_label()").await;
     let policy = PRODUCT.replace("id, name", "id, outer_label() AS name") + "follow: {tables: []}";
-    let gateway = replica(&followed(&database), &policy).await;
+    let redis = Redis::start().await;
+    let gateway = replica(&(followed(&database) + &redis.config()), &policy).await;
+    progress_is_stored(&redis).await;
     assert_eq!(read(&gateway, 7).await.0, "old");
     define("inner_label", "'new'").await;
     synced(&gateway).await;
@@ -255,7 +260,7 @@ async fn transactions_that_wait_their_turn_never_add_up_to_too_many_keys() {
     let gateway = replica(&(shop_config(&database.url_through(gate.port())) + &follow), PRODUCT).await;
     let drops_at_start = follow_status(&gateway).await.drops;
     gate.blackhole();
-    for _ in 0..20 {
+    for _ in 0..30 {
         database.execute("UPDATE product SET id = id + 5000").await;
     }
     // This is the time to go wrong in, by reading on while the gate holds the first rounds.
@@ -263,7 +268,7 @@ async fn transactions_that_wait_their_turn_never_add_up_to_too_many_keys() {
     gate.heal();
     synced(&gateway).await;
     let status = follow_status(&gateway).await;
-    assert_eq!((status.changes, status.drops), (100_000, drops_at_start));
+    assert_eq!((status.changes, status.drops), (150_000, drops_at_start));
 }
 
 async fn two_origins_on_one_database_are_both_followed(database: Database) {

@@ -56,6 +56,15 @@ async fn a_primarys_gate_waits_for_a_commit_that_is_logged_and_not_visible() {
             assert_gate_waits(&database, &follower, &commits, both).await;
         });
     }
+
+    // MariaDB moves its snapshot past an XA COMMIT before the rows show. No setting holds it between the two, so an
+    // earlier commit's place stands in for that of this one.
+    if database.is_mariadb().await {
+        let mut writer = Writer::connect(&database).await;
+        writer.run("XA START 'y'; UPDATE t SET n = 4; XA END 'y'; XA PREPARE 'y'").await;
+        let commits = [Commit { position: follower.position(), transaction: "0-1-1 x'79',x'',1".into() }];
+        assert_gate_waits(&database, &follower, &commits, writer.run("XA COMMIT 'y'")).await;
+    }
 }
 
 #[tokio::test]
