@@ -1,9 +1,13 @@
 //! What a caller gets for a key, in any protocol.
 
+use crate::clock::Moment;
+use crate::error::Error;
 use bytes::Bytes;
 use std::time::Duration;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub type KeyResult = Result<Answer, Error>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
     /// UTF-8 JSON, shared with L1. `None` where there is no such row.
     pub json: Option<Bytes>,
@@ -11,6 +15,20 @@ pub struct Answer {
     pub freshness: Freshness,
     /// Since the database was read.
     pub age: Duration,
+    /// The end of its entry's lifetime. One without an entry has none left.
+    pub expires_at: Moment,
+}
+
+impl Default for Answer {
+    fn default() -> Self {
+        let (json, tier, freshness, age) = Default::default();
+        Self { json, tier, freshness, age, expires_at: Moment::LONG_AGO }
+    }
+}
+
+/// Of their JSON.
+pub fn size_of_all(results: &[KeyResult]) -> usize {
+    results.iter().flatten().map(Answer::size).sum()
 }
 
 impl Answer {

@@ -5,6 +5,7 @@
 
 mod bloom;
 mod bloom_builder;
+mod call;
 mod followed;
 mod get;
 mod inbox;
@@ -13,7 +14,10 @@ mod key_watch;
 mod loader;
 mod loads;
 mod lookup;
+mod missing;
+mod named;
 mod namespace;
+mod namespaces;
 mod refresh;
 mod replica;
 mod row_memory;
@@ -25,10 +29,10 @@ mod store;
 mod tasks;
 mod warm;
 
+pub use call::{Accepts, Call, Get, OnFailure};
 pub use followed::{FollowStats, FollowedNamespace};
 pub use replica::{Engine, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};
 pub use row_memory::{MAX_REPLY_BYTES, RowMemory, RowRoom};
-pub use rules::Call;
 
 #[cfg(test)]
 mod tests;

@@ -47,6 +47,14 @@ impl Entry {
         self.read_at.after_share_of(ttl, 1.0 - policy.jitter * f64::from(self.draw) * PER_STEP)
     }
 
+    /// Whether it is in the last share of its lifetime that the policy's `refresh_ahead` names.
+    #[inline]
+    pub fn is_due_for_refresh(&self, policy: &Policy, now: Moment) -> bool {
+        let due_at =
+            || self.read_at.after_share_of(self.expires_at(policy).since(self.read_at), 1.0 - policy.refresh_ahead);
+        policy.refresh_ahead > 0.0 && now >= due_at()
+    }
+
     /// Whether it is within its lifetime, or holds rows and is at most `grace` past it.
     pub fn is_within(&self, policy: &Policy, grace: Duration, now: Moment) -> bool {
         now <= self.expires_at(policy) + if self.has_rows() { grace } else { Duration::ZERO }

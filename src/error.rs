@@ -51,7 +51,42 @@ pub enum Error {
     PermissionDenied,
 }
 
+/// gRPC's classes of errors, from which the other protocols take theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    InvalidArgument,
+    NotFound,
+    Unavailable,
+    ResourceExhausted,
+    FailedPrecondition,
+    DeadlineExceeded,
+    Unauthenticated,
+    PermissionDenied,
+}
+
 impl Error {
+    pub fn class(self) -> Class {
+        use Error::*;
+        match self {
+            InvalidKey(_) | NoKeys | TooManyKeys { .. } | RequestTooLarge { .. } | MalformedRequest(_) => {
+                Class::InvalidArgument
+            }
+            UnknownNamespace => Class::NotFound,
+            OriginDown | OriginTimeout | BreakerOpen | OriginBusy | CacheOnly => Class::Unavailable,
+            InvalidationUnconfirmed | SyncUnconfirmed | GatewayBusy => Class::Unavailable,
+            RowTooLarge | ReplyTooLarge { .. } => Class::ResourceExhausted,
+            SeveralRows | QueryRejected | NoWarmQuery | NotFollowed => Class::FailedPrecondition,
+            DeadlineExceeded => Class::DeadlineExceeded,
+            Unauthenticated => Class::Unauthenticated,
+            PermissionDenied => Class::PermissionDenied,
+        }
+    }
+
+    /// A trace marks only these as errors: the others are the caller's to mend.
+    pub fn is_fault_of_server(self) -> bool {
+        matches!(self.class(), Class::Unavailable | Class::DeadlineExceeded | Class::FailedPrecondition)
+    }
+
     /// The stable name in `google.rpc.ErrorInfo` and in metrics.
     pub fn reason(self) -> &'static str {
         match self {
@@ -92,7 +127,8 @@ impl Error {
 }
 
 /// An error, and the position in the request of the key at fault if there is one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{error}", index.map(|index| format!("keys[{index}]: ")).unwrap_or_default())]
 pub struct CallError {
     pub error: Error,
     pub index: Option<usize>,

@@ -5,6 +5,7 @@
 mod admin;
 mod cache;
 mod health;
+mod messages;
 mod request;
 mod router;
 mod server;

@@ -5,7 +5,8 @@
 //! | Modules | Job |
 //! | --- | --- |
 //! | [`cli`], [`server`] | a file per command; the wiring, and the supervision of background tasks |
-//! | [`grpc`], [`admin`], [`pb`] | gRPC; probes, metrics and the status page; the generated protobuf code |
+//! | [`grpc`], [`resp`], [`http`] | each turns one protocol into calls of the engine, and back |
+//! | [`admin`], [`pb`] | probes, metrics and the status page; the generated protobuf code |
 //! | [`inbound`] | what listeners share: accepting, TLS, tokens, and the memory of running calls |
 //! | [`follow`] | change logs to invalidations, the watermark, and Sync |
 //! | [`engine`] | `Store`, `Loader`, `Invalidator` and the serving rules |
@@ -13,7 +14,7 @@
 //! | [`redis`], [`telemetry`] | connections and key names; logs and traces |
 //! | [`config`] | files to checked values |
 //! | [`sql`] | reading a policy's SQL |
-//! | [`answer`], [`key`], [`entry`], [`policy`], [`error`], [`fence`], [`position`], [`status`], [`clock`] | the vocabulary, without I/O |
+//! | [`answer`], [`key`], [`entry`], [`policy`], [`error`], [`fence`], [`position`], [`status`], [`clock`], [`socket`] | the vocabulary, without I/O |
 //!
 //! A miss goes through `engine/get.rs`, `engine/loader.rs`, `origin/source.rs` and `origin/attempt.rs`, and back.
 
@@ -29,6 +30,7 @@ pub mod error;
 pub mod fence;
 pub mod follow;
 pub mod grpc;
+pub mod http;
 pub mod inbound;
 pub mod key;
 pub mod l1;
@@ -38,7 +40,9 @@ pub mod pb;
 pub mod policy;
 pub mod position;
 pub mod redis;
+pub mod resp;
 pub mod server;
+pub mod socket;
 pub mod sql;
 pub mod status;
 pub mod telemetry;

@@ -35,7 +35,7 @@ mod source;
 pub use batch::Fetched;
 pub use catalog::Table;
 pub(crate) use connect::mysql::{Server as MySqlServer, connect_for_binlog};
-pub(crate) use connect::postgres::{Login, Server as PostgresServer, Socket};
+pub(crate) use connect::postgres::{Login, Server as PostgresServer};
 pub use counters::QueryCounters;
 pub use database::Origin;
 pub(crate) use driver::postgres::PostgresConnection;

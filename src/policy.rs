@@ -18,6 +18,8 @@ pub struct Policy {
     pub ttl: Duration,
     /// From 0 up to, but not including, 1.
     pub jitter: f64,
+    /// From 0 up to, but not including, 1.
+    pub refresh_ahead: f64,
     /// At most `ttl`.
     pub absent_ttl: Duration,
     /// Zero under `Rebuild::Mutex`, and `Duration::MAX` for `forever`.
@@ -35,6 +37,7 @@ pub struct Policy {
     pub cache_only: bool,
     /// `None` leaves it to `ttl` and Invalidate even where its origin is followed.
     pub follow: Option<FollowPolicy>,
+    pub http: HttpPolicy,
 }
 
 impl Policy {
@@ -50,6 +53,7 @@ impl Policy {
             rebuild: Rebuild::Mutex,
             ttl: Duration::from_secs(300),
             jitter: 0.1,
+            refresh_ahead: 0.0,
             absent_ttl: Duration::from_secs(30),
             max_stale: Duration::ZERO,
             stale_if_error: Duration::ZERO,
@@ -63,6 +67,7 @@ impl Policy {
             fallback: None,
             cache_only: false,
             follow: Some(FollowPolicy::default()),
+            http: HttpPolicy::default(),
         }
     }
 
@@ -102,6 +107,13 @@ pub enum Scope {
 pub struct FollowPolicy {
     /// The tables that the query reads without naming them, if the policy says which. Each is SQL.
     pub tables: Option<Vec<String>>,
+}
+
+/// What a cache in front of the HTTP listener may do with a row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HttpPolicy {
+    pub max_age: Duration,
+    pub public: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

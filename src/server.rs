@@ -7,9 +7,9 @@ use crate::config::{self, Config, ConnectionsConfig};
 use crate::engine::Engine;
 use crate::follow::Following;
 use crate::grpc::{self, Health};
-use crate::inbound::{Auth, Inbound, Memory, OpenFiles, Tls};
+use crate::inbound::{Auth, Backend, Inbound, Memory, OpenFiles, Tls};
 use crate::policy::Policy;
-use crate::telemetry;
+use crate::{http, resp, telemetry};
 use std::sync::Arc;
 use std::time::Duration;
 use tasks::Tasks;
@@ -23,9 +23,13 @@ const ADMIN_LISTENER: &str = "the admin listener";
 const RESIGNING: Duration = Duration::from_millis(500);
 const FOLLOWING: &str = "following the origins";
 const GRPC_LISTENER: &str = "the gRPC listener";
+const RESP_LISTENER: &str = "the listener for the Redis protocol";
+const HTTP_LISTENER: &str = "the HTTP listener";
 
 pub struct Listeners {
     pub grpc: TcpListener,
+    pub resp: Option<TcpListener>,
+    pub http: Option<TcpListener>,
     pub admin: TcpListener,
 }
 
@@ -78,15 +82,27 @@ pub async fn run(
     let limits = ConnectionsConfig { max: open_files.callers, ..config.connections };
     let memory = Memory::new(config.l1_capacity, engine.row_memory().clone());
     let inbound = Inbound::new(limits, memory, tls, config.shutdown.drain);
-    let grpc = grpc::Server::new(engine.clone(), following.clone(), auth, &health, limits.max_streams);
-    tasks.spawn(GRPC_LISTENER, inbound.serve(listeners.grpc, grpc, draining.clone()));
+    let backend = Backend { engine: engine.clone(), following: following.clone(), auth };
+    if let Some((listener, resp)) = listeners.resp.zip(config.resp) {
+        let server = resp::Server { backend: backend.clone(), allow_unverified: resp.allow_unverified };
+        tasks.spawn(RESP_LISTENER, inbound.clone().serve(listener, server, draining.clone()));
+    }
+    if let Some((listener, address)) = listeners.http.zip(config.http_listen) {
+        let server = http::Server { backend: backend.clone(), is_loopback: address.ip().to_canonical().is_loopback() };
+        tasks.spawn(HTTP_LISTENER, inbound.clone().serve(listener, server, draining.clone()));
+    }
+    let server = grpc::Server::new(backend, &health, limits.max_streams);
+    tasks.spawn(GRPC_LISTENER, inbound.serve(listeners.grpc, server, draining.clone()));
 
     let served = tasks.supervise(be_ready(&engine, &health, &shutdown, config.shutdown.delay)).await;
 
     health.set_ready(false).await;
     draining.cancel();
     health.end_watches().await;
-    let drained = tasks.join(GRPC_LISTENER).await;
+    let mut drained = Ok(());
+    for listener in [GRPC_LISTENER, RESP_LISTENER, HTTP_LISTENER] {
+        drained = drained.and(tasks.join(listener).await);
+    }
     stop_following.cancel();
     let _ = tasks.join(FOLLOWING).await;
     let _ = timeout(RESIGNING, following.resign()).await;

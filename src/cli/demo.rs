@@ -25,7 +25,7 @@ pub struct Args {
     once: bool,
 }
 
-const CONFIG: &str = "origins:\n  shop:\n    url: sqlite:shop.db\n    follow: true\n";
+const CONFIG: &str = include_str!("demo/cachegate.yaml");
 const POLICY: &str = include_str!("demo/product.yaml");
 
 pub async fn run(args: Args) -> Result<(), String> {
@@ -37,6 +37,8 @@ pub async fn run(args: Args) -> Result<(), String> {
     let _telemetry = telemetry::init(LogFormat::Text)?;
     let (grpc, address) = bind_near("listen", config.listen)?;
     let (admin, admin_address) = bind_near("admin_listen", config.admin_listen)?;
+    let (resp, resp_address) = bind_near("resp.listen", config.resp.expect("the demo's config has it").listen)?;
+    let (http, http_address) = bind_near("http.listen", config.http_listen.expect("the demo's config has it"))?;
     let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|error| error.to_string())?;
     let addr_option = if address == config.listen { String::new() } else { format!(" --addr {address}") };
 
@@ -45,7 +47,7 @@ pub async fn run(args: Args) -> Result<(), String> {
         print_line(format!("A gateway on {address} serves a SQLite shop, under this policy:\n\n{policy}"))?;
         tour::walk(Client::new(endpoint, Duration::from_secs(30)), shop).await?;
         if !args.once {
-            print(what_next(&addr_option, admin_address, folder.path()))?;
+            print(what_next(&addr_option, [resp_address, http_address, admin_address], folder.path()))?;
             shutdown.cancelled().await;
         }
         Ok(())
@@ -54,7 +56,8 @@ pub async fn run(args: Args) -> Result<(), String> {
         let _stop_serving = shutdown.clone().drop_guard();
         shutdown.run_until_cancelled(visit).await.unwrap_or(Ok(()))
     };
-    let serving = server::run(config, policies, Listeners { grpc, admin }, shutdown.clone());
+    let serving =
+        server::run(config, policies, Listeners { grpc, resp: Some(resp), http: Some(http), admin }, shutdown.clone());
     let serving = async {
         let _stop_visiting = shutdown.clone().drop_guard();
         serving.await
@@ -78,14 +81,16 @@ fn bind_near(field: &str, usual: SocketAddr) -> Result<(TcpListener, SocketAddr)
     bind(field, usual).or_else(|_| bind(field, SocketAddr::new(usual.ip(), 0)))
 }
 
-fn what_next(addr_option: &str, admin_address: SocketAddr, folder: &Path) -> String {
+fn what_next(addr_option: &str, [resp, http, admin]: [SocketAddr; 3], folder: &Path) -> String {
     // As it was called, since after `cargo run` it is not on the PATH.
     let program = std::env::args_os().next().unwrap_or_else(|| "cachegate".into());
-    let (program, folder) = (program.display(), folder.display());
+    let (program, folder, resp_port) = (program.display(), folder.display(), resp.port());
     format!(
         "
-Still serving; Ctrl-C stops it. Open the status page at http://{admin_address}/ and try, in another terminal:
+Still serving; Ctrl-C stops it. Open the status page at http://{admin}/ and try, in another terminal:
 
+    curl -i http://{http}/v1/product/1
+    redis-cli -p {resp_port} get product:1
     {program} get product 1 2 3{addr_option}
     {program} invalidate product 1{addr_option}
     {program} bench product --keys 10000{addr_option}

@@ -26,12 +26,22 @@ pub async fn run(args: Args) -> Result<(), String> {
     let shutdown = shutdown_on_signal()?;
     let (grpc, grpc_address) = bind("listen", config.listen)?;
     let (admin, admin_address) = bind("admin_listen", config.admin_listen)?;
+    let (resp, resp_address) = config.resp.map(|resp| bind("resp.listen", resp.listen)).transpose()?.unzip();
+    let (http, http_address) = config.http_listen.map(|address| bind("http.listen", address)).transpose()?.unzip();
     let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(grpc = %grpc_address, admin = %admin_address, namespaces = policies.len(), version, "listening");
+    tracing::info!(
+        grpc = %grpc_address,
+        resp = resp_address.map(tracing::field::display),
+        http = http_address.map(tracing::field::display),
+        admin = %admin_address,
+        namespaces = policies.len(),
+        version,
+        "listening"
+    );
     if policies.is_empty() {
         tracing::warn!(folder = %config.namespaces_dir.display(), "there is no policy yet; add a NAME.yaml");
     }
-    server::run(config, policies, Listeners { grpc, admin }, shutdown).await
+    server::run(config, policies, Listeners { grpc, resp, http, admin }, shutdown).await
 }
 
 /// The listener and the address that it got. `field` is the config's name for it.

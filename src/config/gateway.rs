@@ -7,7 +7,7 @@ use super::problems::{Place, Problems};
 use super::scalar::is_name;
 use super::settings::{
     BreakerConfig, ClientConfig, Config, ConnectionsConfig, FollowConfig, OriginConfig, RedisConfig, RedisTls,
-    RefreshConfig, Secret, ShutdownConfig, TlsConfig, Topology,
+    RefreshConfig, RespConfig, Secret, ShutdownConfig, TlsConfig, Topology,
 };
 use super::{fields, urls, yaml};
 use crate::sql::Driver;
@@ -44,20 +44,17 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn config(&mut self, root: &Checked) -> Config {
-        let address = |name| root.at(name).value().unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
-        let (listen, admin_listen) = (address("listen"), address("admin_listen"));
-        if listen == admin_listen && listen.port() != 0 {
-            self.problems.add(&root.at("admin_listen").place, "must differ from `listen`");
-        }
-        let loopback = listen.ip().to_canonical().is_loopback();
-        if !loopback && !root.at("auth").given {
-            let message = "is not loopback, so `auth` is required: list `auth.clients`, or opt out with `auth: none`";
-            self.problems.add(&root.at("listen").place, message);
-        }
+        let address = |field: &Checked| field.value().unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
+        let loopback = self.listens_only_on_loopback(root);
         let (refresh, connections, shutdown) = (root.at("refresh"), root.at("connections"), root.at("shutdown"));
         Config {
-            listen,
-            admin_listen,
+            listen: address(root.at("listen")),
+            admin_listen: address(root.at("admin_listen")),
+            resp: root.section("resp").map(|resp| RespConfig {
+                listen: address(resp.at("listen")),
+                allow_unverified: resp.get("allow_unverified"),
+            }),
+            http_listen: root.section("http").map(|http| address(http.at("listen"))),
             namespaces_dir: self.path(root.at("namespaces_dir")).unwrap_or_default(),
             origins: self.origins(root.at("origins")),
             redis: root.section("redis").and_then(|redis| self.redis(redis)),
@@ -81,6 +78,26 @@ impl Reader<'_> {
                 drain: shutdown.get("drain"),
             },
         }
+    }
+
+    /// Of the listeners for callers. It also finds those that clash, or that would serve anybody.
+    fn listens_only_on_loopback(&mut self, root: &Checked) -> bool {
+        let for_callers = [root.at("listen"), root.at("resp").at("listen"), root.at("http").at("listen")];
+        let mut first_on = BTreeMap::new();
+        for field in for_callers.into_iter().chain([root.at("admin_listen")]) {
+            let address = field.value::<SocketAddr>().filter(|address| address.port() != 0);
+            if let Some(other) = address.and_then(|address| first_on.insert(address, &field.place.field)) {
+                self.problems.add(&field.place, format!("must differ from `{other}`"));
+            }
+        }
+        let is_remote =
+            |field: &&Checked| field.value::<SocketAddr>().is_some_and(|it| !it.ip().to_canonical().is_loopback());
+        let remote: Vec<_> = for_callers.into_iter().filter(is_remote).collect();
+        for field in remote.iter().filter(|_| !root.at("auth").given) {
+            let message = "is not loopback, so `auth` is required: list `auth.clients`, or opt out with `auth: none`";
+            self.problems.add(&field.place, message);
+        }
+        remote.is_empty()
     }
 
     fn path(&self, field: &Checked) -> Option<PathBuf> {

@@ -5,7 +5,7 @@ use super::fields;
 use super::key::key_rules;
 use super::problems::{Place, Problems, suggest};
 use crate::key::KeyRules;
-use crate::policy::{BloomPolicy, FollowPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
+use crate::policy::{BloomPolicy, FollowPolicy, HttpPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
 use crate::sql::{Driver, TOO_MANY_OPERATORS, check_parameters};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,6 +29,10 @@ pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &
         problems.add(&root.at("bloom").place, "needs a `key`");
     } else if root.at("bloom").given && key.as_ref().is_some_and(|key| key.group_parts().count() == 0) {
         problems.add(&root.at("bloom").place, "needs a part of the key that is no variant");
+    }
+    let max_age = root.at("http").at("max_age");
+    if max_age.value::<Duration>().is_some_and(|age| age.subsec_nanos() > 0) {
+        problems.add(&max_age.place, "must be whole seconds, as in Cache-Control");
     }
     if let Some(Some(driver)) = origins.get(&origin) {
         check_sql(&root, *driver, key.as_ref(), problems);
@@ -92,6 +96,7 @@ fn policy(
         rebuild,
         ttl,
         jitter: root.get("jitter"),
+        refresh_ahead: root.get("refresh_ahead"),
         absent_ttl: ttl.min(root.get("absent_ttl")),
         max_stale: match rebuild {
             Rebuild::Mutex => Duration::ZERO,
@@ -115,6 +120,7 @@ fn policy(
             .map(|warm| WarmPolicy { keys_query: warm.get("keys_query"), timeout: warm.get("timeout") }),
         fallback: root.at("fallback").value::<String>().map(Into::into),
         cache_only: root.get("cache_only"),
+        http: HttpPolicy { max_age: root.at("http").get("max_age"), public: root.at("http").get("public") },
         follow: root.section("follow").map(|follow| {
             let tables = follow.at("tables");
             FollowPolicy { tables: tables.given.then(|| tables.children().iter().filter_map(Checked::value).collect()) }

@@ -31,6 +31,8 @@ impl std::fmt::Debug for Secret {
 pub struct Config {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
+    pub resp: Option<RespConfig>,
+    pub http_listen: Option<SocketAddr>,
     pub namespaces_dir: PathBuf,
     pub origins: BTreeMap<String, OriginConfig>,
     pub redis: Option<RedisConfig>,
@@ -41,6 +43,12 @@ pub struct Config {
     pub auth: Option<Vec<ClientConfig>>,
     pub connections: ConnectionsConfig,
     pub shutdown: ShutdownConfig,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RespConfig {
+    pub listen: SocketAddr,
+    pub allow_unverified: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -142,7 +150,7 @@ pub struct ClientConfig {
     pub admin: bool,
 }
 
-/// Bounds on the gRPC listener.
+/// Bounds on the listeners for callers.
 #[derive(Clone, Copy, Debug)]
 pub struct ConnectionsConfig {
     pub max: usize,

@@ -5,7 +5,6 @@ use crate::entry::{Entry, Value};
 use crate::key::{Key, KeyRules};
 use crate::policy::Policy;
 use crate::status;
-use bytes::Bytes;
 use heavykeeper::TopK;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -44,22 +43,20 @@ impl Windows {
     }
 }
 
-impl HotKeys {
-    #[inline]
-    pub fn sample(&self, keys: &[Bytes], rules: &KeyRules) {
-        let first = fastrand::usize(..SAMPLE_ONE_IN);
-        if first < keys.len() {
-            self.count(keys[first..].iter().step_by(SAMPLE_ONE_IN), rules);
-        }
-    }
+/// Which of a call's keys to count.
+#[inline]
+pub fn sample(keys: usize) -> impl Iterator<Item = usize> {
+    (fastrand::usize(..SAMPLE_ONE_IN)..keys).step_by(SAMPLE_ONE_IN)
+}
 
-    fn count<'a>(&self, drawn: impl Iterator<Item = &'a Bytes>, rules: &KeyRules) {
+impl HotKeys {
+    pub fn count(&self, sent: &[u8], rules: &KeyRules) {
         let Some(mut windows) = self.0.try_lock() else { return };
         let windows = windows.get_or_insert_with(|| Windows::new(Vec::new()));
         if windows.began.elapsed() > WINDOW {
             *windows = Windows::new(windows.rates());
         }
-        for parsed in drawn.filter_map(|sent| rules.parse(sent).ok()) {
+        if let Ok(parsed) = rules.parse(sent) {
             windows.current.add(&parsed.into_key(), 1);
         }
     }

@@ -1,5 +1,6 @@
 //! The one load path: L2, then the right to fill it, then the origin. Keys succeed and fail one by one.
 
+use super::call::Accepts;
 use super::inbox::{Arrival, Inbox, Keep, Loaded, Outcome};
 use super::loads::{Goal, Load, Loads, Wanted};
 use super::rules::{self, Action};
@@ -69,9 +70,8 @@ impl Loader {
     /// Joins or starts each key's load, whose outcome then arrives in `inbox`.
     pub fn request<'a>(
         self: &Arc<Self>,
-        wanted: impl Iterator<Item = Wanted<'a>>,
+        wanted: impl IntoIterator<Item = Wanted<'a>>,
         inbox: &Arc<Inbox>,
-        require_fresh: bool,
         missed: Option<Missed>,
     ) {
         let mut loads = self.loads.lock();
@@ -80,8 +80,8 @@ impl Loader {
         let look_again = missed.as_ref().is_none_or(|missed| missed.loads_ended != self.loads.ended());
         let view = missed.map_or_else(|| self.store.view(), |missed| missed.view);
         for wanted in wanted {
-            let Wanted { key, position, .. } = wanted;
-            if look_again && let Some(loaded) = self.settled_in_l1(&view, key, require_fresh) {
+            let Wanted { key, position, accepts, .. } = wanted;
+            if look_again && let Some(loaded) = self.settled_in_l1(&view, key, accepts) {
                 inbox.deliver(Arrival { position, outcome: Outcome::Loaded(loaded), visits: Visits::default() });
             } else {
                 loads.join(&view, wanted, inbox, || self.is_plain(self.spellings().as_deref(), key));
@@ -94,18 +94,18 @@ impl Loader {
 
     /// Has the cache filled with the keys, and returns what became of each, in no order and without rows.
     pub async fn fill(self: &Arc<Self>, keys: &[Key]) -> Vec<Arrival> {
-        self.fill_for(keys.iter().map(|key| (key, Purpose::Miss))).await
+        self.fill_for(keys.iter().map(|key| (key, Goal::Fresh(Purpose::Miss)))).await
     }
 
-    /// As `fill`, with a purpose for each key.
-    pub async fn fill_for<'a>(
-        self: &Arc<Self>,
-        keys: impl ExactSizeIterator<Item = (&'a Key, Purpose)>,
-    ) -> Vec<Arrival> {
+    /// As `fill`, with a goal for each key.
+    pub async fn fill_for<'a>(self: &Arc<Self>, keys: impl ExactSizeIterator<Item = (&'a Key, Goal)>) -> Vec<Arrival> {
         let (inbox, count) = (Inbox::new(Moment::now(), Keep::Nothing), keys.len());
-        let wanted =
-            keys.enumerate().map(|(position, (key, purpose))| Wanted { key, goal: Goal::Fresh(purpose), position });
-        self.request(wanted, &inbox, true, None);
+        let accepts = Accepts::ONLY_FRESH;
+        self.request(
+            keys.enumerate().map(|(position, (key, goal))| Wanted { key, goal, accepts, position }),
+            &inbox,
+            None,
+        );
         let mut arrived = Vec::with_capacity(count);
         while arrived.len() < count {
             arrived.extend(inbox.arrivals().await);
@@ -209,12 +209,13 @@ impl Loader {
         };
         load.visits().note_l2(asked_at, view.now, saw);
         match (entry, saw, load.goal()) {
+            (Some(entry), _, Goal::Renewed) if entry.is_due_for_refresh(policy, asked_at) => return Some(miss),
             (Some(entry), Saw::Hit, _) | (Some(entry), Saw::Stale, Goal::AnyInL2) => {
                 // L2 holds only plain spellings.
                 self.succeed(load, Loaded { entry, tier: Tier::L2, asked_at, trust: Trust::Verified }, true, view);
             }
             (_, _, Goal::AnyInL2) => load.end(Outcome::NotInL2),
-            (_, _, Goal::Fresh(_)) => return Some(miss),
+            (_, _, Goal::Fresh(_) | Goal::Renewed) => return Some(miss),
         }
         None
     }
@@ -320,10 +321,10 @@ impl Loader {
     }
 
     /// The key's entry, if it needs neither a load nor a refresh.
-    fn settled_in_l1(&self, view: &View, key: &Key, require_fresh: bool) -> Option<Loaded> {
+    fn settled_in_l1(&self, view: &View, key: &Key, accepts: Accepts) -> Option<Loaded> {
         let resident = self.store.get(&self.policy, key, view.now)?;
         let trust = view.trust(&resident.generation);
-        let action = rules::on_entry(&self.policy, &resident.entry, trust, view.now, require_fresh);
+        let action = rules::on_entry(&self.policy, &resident.entry, trust, view.now, accepts);
         matches!(action, Action::Serve(_)).then(|| Loaded {
             entry: resident.entry.clone(),
             tier: Tier::L1,

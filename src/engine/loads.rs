@@ -1,5 +1,6 @@
 //! The loads that are running, so that all callers of a key share one.
 
+use super::call::Accepts;
 use super::inbox::{Arrival, Inbox, Outcome};
 use super::spans::Visits;
 use crate::error::Error;
@@ -21,6 +22,8 @@ pub enum Goal {
     /// An entry within its lifetime, from L2 or else the origin. Each purpose has its own load, so that a miss is
     /// neither refused with a recheck nor queued behind one.
     Fresh(Purpose),
+    /// An entry that is not yet due under `refresh_ahead`. Callers who would take the present one do not wait for it.
+    Renewed,
     /// Whatever L2 has. It is a load of its own, so that nobody who would take a stale entry waits for a refresh.
     AnyInL2,
 }
@@ -29,6 +32,7 @@ pub enum Goal {
 pub struct Wanted<'a> {
     pub key: &'a Key,
     pub goal: Goal,
+    pub accepts: Accepts,
     /// Comes back with the outcome.
     pub position: usize,
 }
@@ -37,7 +41,7 @@ impl Goal {
     pub fn purpose(self) -> Purpose {
         match self {
             Self::Fresh(purpose) => purpose,
-            Self::AnyInL2 => Purpose::Miss,
+            Self::Renewed | Self::AnyInL2 => Purpose::Miss,
         }
     }
 }
@@ -119,7 +123,7 @@ impl LockedLoads<'_> {
 
     /// Has the outcome of the key's load sent to `inbox`, and adds such a load if none is running.
     pub fn join(&mut self, view: &View, wanted: Wanted, inbox: &Arc<Inbox>, is_plain: impl FnOnce() -> bool) {
-        let Wanted { key, goal, position } = wanted;
+        let Wanted { key, goal, position, .. } = wanted;
         let Table { running, unstarted } = &mut *self.table;
         let is_full = running.len() >= MAX_LOADS;
         let running = match running.entry((key.clone(), goal)) {

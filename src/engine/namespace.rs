@@ -58,7 +58,7 @@ impl Namespace {
         FollowedNamespace::new(self.policy.clone(), self.store.clone())
     }
 
-    pub fn policy(&self) -> &Policy {
+    pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
     }
 

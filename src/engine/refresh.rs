@@ -4,10 +4,11 @@
 
 use super::inbox::Outcome;
 use super::loader::Loader;
+use super::loads::Goal;
 use super::spans::Visits;
+use crate::answer::Freshness;
 use crate::clock::Moment;
 use crate::config::RefreshConfig;
-use crate::fence::Trust;
 use crate::key::Key;
 use crate::origin::Purpose;
 use crate::policy::Policy;
@@ -51,7 +52,8 @@ struct Turns {
 pub struct Refresh {
     turns: Arc<Mutex<Turns>>,
     key: Key,
-    purpose: Purpose,
+    /// How its entry is being served.
+    served: Freshness,
     retry_at: Option<Moment>,
     /// On the first refresh of a sampled call.
     trace: Option<Box<Trace>>,
@@ -63,8 +65,8 @@ impl Refresher {
         Arc::new(Self { config, policy, loader, turns, pool: Mutex::default() })
     }
 
-    /// `None` if the key is being refreshed, or has just failed to be. `trust` is that of its entry.
-    pub fn begin(&self, key: &Key, trust: Trust, now: Moment) -> Option<Refresh> {
+    /// `None` if the key is being refreshed, or has just failed to be. Its entry is being `served` so.
+    pub fn begin(&self, key: &Key, served: Freshness, now: Moment) -> Option<Refresh> {
         let mut turns = self.turns.lock();
         if now.since(turns.swept_at) > BACK_OFF {
             turns.next.retain(|_, next| now < *next);
@@ -74,8 +76,7 @@ impl Refresher {
             return None;
         }
         turns.next.insert(key.clone(), Moment::NEVER);
-        let purpose = if matches!(trust, Trust::Unverified { .. }) { Purpose::Recheck } else { Purpose::Miss };
-        Some(Refresh { turns: self.turns.clone(), key: key.clone(), purpose, retry_at: None, trace: None })
+        Some(Refresh { turns: self.turns.clone(), key: key.clone(), served, retry_at: None, trace: None })
     }
 
     /// Has one call's refreshes run in the background. They come back if the queue is full, for the caller to run.
@@ -110,7 +111,7 @@ impl Refresher {
 
     async fn run(&self, mut refreshes: Vec<Refresh>) {
         let (began, mut visits) = (Moment::now(), Visits::default());
-        let keys: Vec<_> = refreshes.iter().map(|refresh| (&refresh.key, refresh.purpose)).collect();
+        let keys: Vec<_> = refreshes.iter().map(|refresh| (&refresh.key, self.goal_of(refresh))).collect();
         let arrivals = self.loader.fill_for(keys.into_iter()).await;
         for arrival in arrivals {
             visits.merge(arrival.visits);
@@ -124,6 +125,15 @@ impl Refresher {
         }
     }
 
+    fn goal_of(&self, refresh: &Refresh) -> Goal {
+        match refresh.served {
+            Freshness::Unverified => Goal::Fresh(Purpose::Recheck),
+            // Without L2 no load can find the present entry, and a miss may as well share this one.
+            Freshness::Fresh if self.loader.has_l2() => Goal::Renewed,
+            _ => Goal::Fresh(Purpose::Miss),
+        }
+    }
+
     pub fn status(&self) -> RefreshStatus {
         let pool = self.pool.lock();
         let (workers, queue_capacity) = (self.config.workers as u64, self.config.queue as u64);
@@ -132,8 +142,9 @@ impl Refresher {
 }
 
 impl Refresh {
-    pub fn is_recheck(&self) -> bool {
-        self.purpose == Purpose::Recheck
+    /// Only such a refresh is worth a caller's wait.
+    pub fn is_of_stale_row(&self) -> bool {
+        self.served == Freshness::Stale
     }
 
     pub fn back_off(&mut self) {

@@ -1,22 +1,23 @@
 //! One replica's engine: its namespaces, what they share, and their background work.
 
+use super::call::{Call, Get, MayRead};
 use super::followed::{FollowStats, FollowedNamespace};
 use super::invalidator::{Invalidator, Target};
 use super::loader::L2Access;
 use super::namespace::Namespace;
+use super::namespaces::Namespaces;
 use super::row_memory::{RowMemory, RowRoom};
-use super::rules::Call;
 use super::source::Source;
 use super::store::Store;
 use super::tasks::Tasks;
 use super::{bloom_builder, get, warm};
-use crate::answer::Answer;
+use crate::answer::KeyResult;
 use crate::clock::Moment;
 use crate::coherence::Record;
 use crate::config::{Config, RefreshConfig};
 use crate::error::{CallError, Error};
 use crate::fence::{Fence, Generations};
-use crate::key::{Key, NamespaceId, Spellings};
+use crate::key::{Key, NamespaceId};
 use crate::l1::L1;
 use crate::l2::{L2, Section};
 use crate::origin::{Origin, QueryCounters};
@@ -24,7 +25,6 @@ use crate::policy::Policy;
 use crate::redis::Redis;
 use crate::status::{OriginStatus, RefreshStatus, Status, WarmProgress};
 use arc_swap::ArcSwap;
-use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
@@ -62,7 +62,7 @@ pub struct Engine {
     follow_stats: BTreeMap<String, Arc<FollowStats>>,
     open_source: OpenSource,
     refresh: RefreshConfig,
-    namespaces: ArcSwap<HashMap<NamespaceId, Arc<Namespace>>>,
+    namespaces: ArcSwap<Namespaces>,
     applied: Mutex<Applied>,
     bloom_scans: Arc<Semaphore>,
     warm_up_scans: Arc<Semaphore>,
@@ -151,12 +151,12 @@ impl Engine {
         applied.problems = problems;
         self.invalidator.declare(policies.iter().map(|policy| (policy, self.origins[&policy.origin].1)));
         let before = self.namespaces.load_full();
-        let (mut namespaces, mut changed) = (HashMap::default(), Vec::new());
+        let (mut namespaces, mut changed) = (Namespaces::default(), Vec::new());
         let mut outdated = std::mem::take(&mut applied.task_groups);
         for policy in policies {
             let id = NamespaceId::of(&policy.namespace);
-            let namespace = match before.get(&id) {
-                Some(same) if *same.policy() == policy => {
+            let namespace = match before.get(id) {
+                Some(same) if **same.policy() == policy => {
                     applied.task_groups.extend(outdated.remove_entry(&id));
                     same.clone()
                 }
@@ -215,17 +215,17 @@ impl Engine {
         group
     }
 
-    /// Writes one answer for each key. Ready at the first poll when L1 has them all. Keep `room` as long as the rows.
+    /// Writes one result for each key. Ready at the first poll when L1 has them all. Keep `room` as long as the rows.
     pub async fn get(
         &self,
-        namespace: &[u8],
-        keys: &[Bytes],
+        gets: &[Get<'_>],
         call: Call<'_>,
-        answers: &mut [Answer],
+        may_read: MayRead<'_>,
+        results: &mut [KeyResult],
         room: &mut RowRoom,
     ) -> Result<(), CallError> {
-        check_count(keys, MAX_GET_KEYS)?;
-        get::get(&*self.namespace(namespace)?, keys, call, answers, &self.row_memory, room).await
+        check_count(gets.len(), MAX_GET_KEYS)?;
+        get::get(&self.namespaces.load_full(), gets, call, may_read, results, &self.row_memory, room).await
     }
 
     pub fn row_memory(&self) -> &Arc<RowMemory> {
@@ -233,12 +233,12 @@ impl Engine {
     }
 
     /// Goes on to its end if the future is dropped, so the caller may put a deadline around it.
-    pub async fn invalidate(&self, namespace: &[u8], keys: &[Bytes]) -> Result<(), CallError> {
-        check_count(keys, MAX_INVALIDATE_KEYS)?;
+    pub async fn invalidate(&self, namespace: &[u8], keys: &[&[u8]]) -> Result<(), CallError> {
+        check_count(keys.len(), MAX_INVALIDATE_KEYS)?;
         let namespace = self.namespace(namespace)?;
         // A key that this policy rules out is sent too: another replica's policy may admit it.
         let rules = &namespace.policy().key;
-        let parse = |(index, sent): (usize, &Bytes)| rules.parse_group(sent).map_err(|error| error.at(index));
+        let parse = |(index, sent): (usize, &&[u8])| rules.parse_group(sent).map_err(|error| error.at(index));
         let (keys, folds): (Vec<_>, _) = keys.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
         let target = if self.are_plain(&namespace, &keys) { Target::Keys(folds) } else { Target::Whole };
         Ok(self.invalidate_in(&namespace, target).await?)
@@ -254,22 +254,9 @@ impl Engine {
         result
     }
 
-    /// Whether the keys' folds reach every spelling that equals them, here and wherever `scope: key` sends them.
     fn are_plain(&self, source: &Namespace, keys: &[Key]) -> bool {
-        let (namespaces, policy) = (self.namespaces.load(), source.policy());
-        let are_plain_in = |namespace: Option<&Namespace>| {
-            let told = namespace.and_then(|namespace| namespace.loader().spellings());
-            let spellings = told.unwrap_or_else(|| Arc::new(Spellings::assumed(&policy.key)));
-            keys.iter().all(|key| spellings.is_plain(&policy.key, key))
-        };
-        // A string may be a UUID to a dependent, which keeps it under another spelling.
-        let keep_their_folds_in = |dependent: &Namespace| {
-            let there = |key: &Key| dependent.policy().key.group_like(&policy.key.group_values(key));
-            keys.iter().all(|key| there(key).is_none_or(|there| there.fold_hash() == key.fold_hash()))
-        };
-        let dependents = self.invalidator.sharing_keys_with(&policy.namespace);
-        let mut dependents = dependents.iter().map(|id| namespaces.get(id).map(|known| &**known));
-        are_plain_in(Some(source)) && dependents.all(|each| are_plain_in(each) && each.is_none_or(keep_their_folds_in))
+        let dependents = self.invalidator.sharing_keys_with(&source.policy().namespace);
+        self.namespaces.load().are_plain(source, &dependents, keys)
     }
 
     /// As `invalidate`, for the follower, which has parsed the keys and asked `are_plain_in`. `None` stands for all.
@@ -289,11 +276,9 @@ impl Engine {
     /// In the order of their names.
     pub fn followed_namespaces(&self, origin: &str) -> Vec<FollowedNamespace> {
         let namespaces = self.namespaces.load();
-        let of_origin =
-            namespaces.values().filter(|each| each.policy().origin == origin && self.is_followed(each.policy()));
-        let mut followed: Vec<_> = of_origin.map(|namespace| namespace.as_followed()).collect();
-        followed.sort_by(|one, other| one.policy().namespace.cmp(&other.policy().namespace));
-        followed
+        let is_followed_here = |policy: &Policy| policy.origin == origin && self.is_followed(policy);
+        let followed = namespaces.sorted().into_iter().filter(|each| is_followed_here(each.policy()));
+        followed.map(|namespace| namespace.as_followed()).collect()
     }
 
     /// `name` is that of an origin with `follow`.
@@ -301,8 +286,8 @@ impl Engine {
         (self.origins[name].0.clone(), self.follow_stats[name].clone())
     }
 
-    pub fn name_of(&self, namespace: &[u8]) -> Result<String, Error> {
-        Ok(self.namespace(namespace)?.policy().namespace.clone())
+    pub fn policy(&self, namespace: &[u8]) -> Result<Arc<Policy>, Error> {
+        Ok(self.namespaces.load().named(namespace)?.policy().clone())
     }
 
     pub fn redis(&self) -> Option<&Arc<Redis>> {
@@ -331,7 +316,7 @@ impl Engine {
     fn void(&self, record: Record) {
         let (Record::Namespace(id) | Record::Key(id, _)) = record;
         let namespaces = self.namespaces.load();
-        let Some(namespace) = namespaces.get(&id) else { return };
+        let Some(namespace) = namespaces.get(id) else { return };
         match record {
             Record::Namespace(_) => namespace.store().void_all(),
             Record::Key(_, fold_hash) => namespace.store().void_key(fold_hash),
@@ -350,10 +335,8 @@ impl Engine {
 
     pub fn status(&self) -> Status {
         let known = self.namespaces.load();
-        let mut namespaces: Vec<_> = known.values().map(|namespace| namespace.status()).collect();
-        namespaces.sort_by(|one, other| one.name.cmp(&other.name));
-        let busiest =
-            known.values().map(|each| each.refresher().status()).max_by_key(|each| (each.queued, each.running));
+        let known = known.sorted();
+        let busiest = known.iter().map(|each| each.refresher().status()).max_by_key(|each| (each.queued, each.running));
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             replica_id: self.id.clone(),
@@ -366,7 +349,7 @@ impl Engine {
             },
             redis: self.invalidator.status(),
             origins: self.origins.values().map(|(origin, _)| self.origin_status(origin)).collect(),
-            namespaces,
+            namespaces: known.iter().map(|namespace| namespace.status()).collect(),
             policy_problems: self.applied.lock().problems.clone(),
         }
     }
@@ -382,14 +365,12 @@ impl Engine {
     }
 
     fn namespace(&self, name: &[u8]) -> Result<Arc<Namespace>, Error> {
-        let namespaces = self.namespaces.load();
-        let namespace = namespaces.get(&NamespaceId::of(name));
-        namespace.filter(|found| found.policy().namespace.as_bytes() == name).cloned().ok_or(Error::UnknownNamespace)
+        self.namespaces.load().named(name).cloned()
     }
 }
 
-fn check_count(keys: &[Bytes], limit: usize) -> Result<(), Error> {
-    match keys.len() {
+fn check_count(keys: usize, limit: usize) -> Result<(), Error> {
+    match keys {
         0 => Err(Error::NoKeys),
         count if count > limit => Err(Error::TooManyKeys { limit }),
         _ => Ok(()),

@@ -1,22 +1,13 @@
 //! The serving rules. Nothing else picks a `Freshness`.
 
+use super::call::Accepts;
 use crate::answer::Freshness;
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::fence::Trust;
 use crate::policy::Policy;
-use crate::telemetry::Trace;
 use std::time::Duration;
-
-/// What a caller asks beside its keys.
-#[derive(Clone, Copy, Default)]
-pub struct Call<'a> {
-    pub require_fresh: bool,
-    pub allow_fallback: bool,
-    pub timeout: Option<Duration>,
-    pub trace: Option<&'a Trace>,
-}
 
 /// The range, the pattern and a Bloom filter that is in use rule a key out whatever the cache holds.
 pub const RULED_OUT: Freshness = Freshness::Fresh;
@@ -29,12 +20,15 @@ pub enum Action {
 }
 
 #[inline(always)]
-pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, require_fresh: bool) -> Action {
+pub fn on_entry(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, accepts: Accepts) -> Action {
     let alive = now <= entry.expires_at(policy);
     match trust {
+        Trust::Verified if alive && entry.is_due_for_refresh(policy, now) => Action::ServeAndRefresh(Freshness::Fresh),
         Trust::Verified if alive => Action::Serve(Freshness::Fresh),
         Trust::Void => Action::Load,
-        _ if require_fresh || !entry.is_within(policy, policy.max_stale, now) => Action::Load,
+        Trust::Verified if !accepts.stale => Action::Load,
+        Trust::Unverified { .. } if !accepts.unverified => Action::Load,
+        _ if !entry.is_within(policy, policy.max_stale, now) => Action::Load,
         Trust::Verified => Action::ServeAndRefresh(Freshness::Stale),
         Trust::Unverified { good_at } => {
             let in_doubt = now.since(good_at.max(entry.read_at));
@@ -65,15 +59,20 @@ pub enum Degraded {
     Fail,
 }
 
-pub fn on_failure(policy: &Policy, held: Option<(&Entry, Trust)>, error: Error, now: Moment, call: &Call) -> Degraded {
+pub fn on_failure(
+    policy: &Policy,
+    held: Option<(&Entry, Trust)>,
+    error: Error,
+    now: Moment,
+    accepts: Accepts,
+) -> Degraded {
     let usable = held.filter(|(entry, _)| entry.is_within(policy, policy.longest_grace(), now));
     match usable.map(|(_, trust)| trust) {
-        _ if call.require_fresh => Degraded::Fail,
-        Some(Trust::Verified) => Degraded::Held(Freshness::Stale),
-        Some(Trust::Unverified { .. }) if policy.unverified_for > Duration::ZERO => {
+        Some(Trust::Verified) if accepts.stale => Degraded::Held(Freshness::Stale),
+        Some(Trust::Unverified { .. }) if accepts.unverified && policy.unverified_for > Duration::ZERO => {
             Degraded::Held(Freshness::Unverified)
         }
-        _ if call.allow_fallback && policy.fallback.is_some() && error.is_origin_unavailable() => {
+        _ if accepts.fallback && policy.fallback.is_some() && error.is_origin_unavailable() => {
             Degraded::Fallback(Freshness::Fallback)
         }
         _ => Degraded::Fail,
@@ -81,8 +80,8 @@ pub fn on_failure(policy: &Policy, held: Option<(&Entry, Trust)>, error: Error, 
 }
 
 /// Whether the call would rather get this entry as UNVERIFIED than queue for the origin.
-pub fn spares_the_queue(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, call: &Call) -> bool {
-    on_failure(policy, Some((entry, trust)), Error::OriginBusy, now, call) == Degraded::Held(Freshness::Unverified)
+pub fn spares_the_queue(policy: &Policy, entry: &Entry, trust: Trust, now: Moment, accepts: Accepts) -> bool {
+    on_failure(policy, Some((entry, trust)), Error::OriginBusy, now, accepts) == Degraded::Held(Freshness::Unverified)
 }
 
 #[cfg(test)]
@@ -119,7 +118,12 @@ mod tests {
         let logical = Policy { max_stale: Duration::from_secs(100), ..mutex.clone() };
         let forever = Policy { max_stale: Duration::MAX, ..mutex.clone() };
         let strict = Policy { unverified_for: Duration::ZERO, ..mutex.clone() };
+        let ahead = Policy { refresh_ahead: 0.2, ..mutex.clone() };
         let cases = [
+            (&ahead, &row, Verified, 239, false, Serve(Fresh)),
+            (&ahead, &row, Verified, 241, true, ServeAndRefresh(Fresh)),
+            (&ahead, &row, Verified, 301, false, Load),
+            (&ahead, &absent, Verified, 25, false, ServeAndRefresh(Fresh)),
             (&mutex, &row, Verified, 300, true, Serve(Fresh)),
             (&mutex, &row, Verified, 301, false, Load),
             (&mutex, &absent, Verified, 31, false, Load),
@@ -139,8 +143,12 @@ mod tests {
             (&strict, &row, doubted(10), 10, false, Load),
         ];
         for (index, (policy, entry, trust, now, require_fresh, action)) in cases.into_iter().enumerate() {
-            assert_eq!(on_entry(policy, entry, trust, at(now), require_fresh), action, "case {index}");
+            let accepts = if require_fresh { Accepts::ONLY_FRESH } else { Accepts::ANY_ROW };
+            assert_eq!(on_entry(policy, entry, trust, at(now), accepts), action, "case {index}");
         }
+        let unmarked = Accepts { unverified: false, ..Accepts::ANY_ROW };
+        assert_eq!(on_entry(&logical, &row, Verified, at(400), unmarked), ServeAndRefresh(Stale));
+        assert_eq!(on_entry(&logical, &row, doubted(10), at(11), unmarked), Load);
     }
 
     #[test]
@@ -148,9 +156,8 @@ mod tests {
         let (mutex, (row, absent)) = (mutex(), entries());
         let lenient = Policy { stale_if_error: Duration::from_secs(100), ..mutex.clone() };
         let strict = Policy { unverified_for: Duration::ZERO, fallback: None, ..mutex.clone() };
-        let (plain, down) = (Call::default(), Error::OriginDown);
-        let easy = Call { allow_fallback: true, ..plain };
-        let fresh = Call { require_fresh: true, ..easy };
+        let (plain, down) = (Accepts::ANY_ROW, Error::OriginDown);
+        let (easy, fresh) = (Accepts { fallback: true, ..plain }, Accepts::ONLY_FRESH);
         let cases = [
             (&mutex, Some((&row, Verified)), down, 301, plain, Fail),
             (&lenient, Some((&row, Verified)), down, 400, easy, Held(Stale)),
@@ -159,12 +166,13 @@ mod tests {
             (&lenient, Some((&row, Void)), down, 1, plain, Fail),
             (&lenient, Some((&absent, Verified)), down, 31, plain, Fail),
             (&mutex, Some((&row, doubted(0))), down, 299, plain, Held(Unverified)),
+            (&mutex, Some((&row, doubted(0))), down, 299, Accepts { unverified: false, ..plain }, Fail),
             (&strict, Some((&row, doubted(0))), down, 1, easy, Fail),
             (&mutex, None, Error::QueryRejected, 0, easy, Fail),
             (&mutex, None, Error::OriginBusy, 0, easy, Fallback(Freshness::Fallback)),
         ];
-        for (index, (policy, held, error, now, call, degraded)) in cases.into_iter().enumerate() {
-            assert_eq!(on_failure(policy, held, error, at(now), &call), degraded, "case {index}");
+        for (index, (policy, held, error, now, accepts, degraded)) in cases.into_iter().enumerate() {
+            assert_eq!(on_failure(policy, held, error, at(now), accepts), degraded, "case {index}");
         }
     }
 

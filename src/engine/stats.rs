@@ -1,7 +1,7 @@
 //! A namespace's counts. They outlive a change of its policy.
 
-use crate::answer::{Answer, Freshness, Tier};
-use crate::error::{CallError, Error};
+use crate::answer::{Freshness, Tier};
+use crate::error::Error;
 use crate::origin::QueryCounters;
 use crate::status;
 use parking_lot::Mutex;
@@ -39,19 +39,18 @@ impl Stats {
         self.queries.clone()
     }
 
-    pub fn count_call(&self, result: Result<&[Answer], CallError>, took: Duration) {
+    pub fn count_calls(&self, calls: usize, took: Duration) {
         let nanos = took.as_nanos() as u64;
         let bucket = LATENCY_BOUNDS_MICROS.iter().take_while(|bound| **bound * 1000 < nanos).count();
-        self.latency_counts[bucket].fetch_add(1, Relaxed);
-        self.latency_nanos.fetch_add(nanos, Relaxed);
-        match result {
-            Ok(answers) => {
-                for run in answers.chunk_by(|one, next| (one.tier, one.freshness) == (next.tier, next.freshness)) {
-                    let count = &self.gets[run[0].tier as usize][run[0].freshness as usize];
-                    count.fetch_add(run.len() as u64, Relaxed);
-                }
-            }
-            Err(failure) => *self.errors.lock().entry(failure.error.reason()).or_default() += 1,
+        self.latency_counts[bucket].fetch_add(calls as u64, Relaxed);
+        self.latency_nanos.fetch_add(nanos * calls as u64, Relaxed);
+    }
+
+    /// `count` is of keys for an answer, and of calls for an error.
+    pub fn count_results(&self, kind: Result<(Tier, Freshness), Error>, count: usize) {
+        match kind {
+            Ok((tier, freshness)) => _ = self.gets[tier as usize][freshness as usize].fetch_add(count as u64, Relaxed),
+            Err(error) => *self.errors.lock().entry(error.reason()).or_default() += count as u64,
         }
     }
 

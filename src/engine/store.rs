@@ -41,9 +41,13 @@ impl Store {
         }
     }
 
-    #[inline]
     pub fn view(&self) -> View<'_> {
         self.generations.view()
+    }
+
+    #[inline]
+    pub fn view_at(&self, now: Moment) -> View<'_> {
+        self.generations.view_at(now)
     }
 
     /// Starts to bring in the memory that `get` will wait for.

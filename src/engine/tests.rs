@@ -2,6 +2,7 @@
 
 mod doubt;
 mod expiry;
+mod many_namespaces;
 mod memory;
 mod policies;
 mod races;

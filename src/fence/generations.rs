@@ -99,11 +99,14 @@ impl Generations {
         self.first_followed.cancelled().await;
     }
 
-    /// The order matters. A process can pause between any two reads, and a lease that was renewed
-    /// meanwhile speaks only for what is read after it.
-    #[inline]
     pub fn view(&self) -> View<'_> {
-        let now = Moment::now();
+        self.view_at(Moment::now())
+    }
+
+    /// `now` has been read already, and the order matters. A process can pause between any two reads, and a lease that
+    /// was renewed meanwhile speaks only for what is read after it.
+    #[inline]
+    pub fn view_at(&self, now: Moment) -> View<'_> {
         let lease_until = self.fence.lease_until().min(self.followed_until.get());
         let whole = NamespaceGeneration { era: self.fence.era(), all_voided: self.all_voided.load(SeqCst) };
         View { generations: self, now, lease_until, whole }

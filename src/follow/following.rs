@@ -82,7 +82,7 @@ impl Following {
 
     /// Returns once all that the namespace's origin had committed is invalidated. The empty name stands for every origin.
     pub async fn sync(&self, namespace: &[u8]) -> Result<(), Error> {
-        let named = if namespace.is_empty() { None } else { Some(self.engine.name_of(namespace)?) };
+        let named = if namespace.is_empty() { None } else { Some(self.engine.policy(namespace)?.namespace.clone()) };
         let followed = self.origins.iter().map(|origin| &origin.watermark).filter(|it| it.follows(named.as_deref()));
         let synced = try_join_all(followed.map(|watermark| watermark.sync(named.as_deref()))).await?;
         if synced.is_empty() { Err(Error::NotFollowed) } else { Ok(()) }

@@ -1,19 +1,18 @@
 //! `CacheService`.
 
+use super::messages;
 use super::request::bare_request;
-use super::status::is_fault_of_server;
-use super::transport::{Answering, Answers, LargeReply, Lean};
+use super::transport::{Answering, LargeReply, Lean, Results, Shape};
 use crate::answer::Answer;
-use crate::engine::{Call, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};
+use crate::engine::{Call, Get, OnFailure};
 use crate::error::CallError;
-use crate::inbound::{Grant, Identity, Peer, read, within};
-use crate::pb::wire;
+use crate::inbound::{Identity, Invalidation, Peer, invalidate, read, within};
+use crate::pb;
 use crate::telemetry::Trace;
 use bytes::Bytes;
 use http::HeaderValue;
 use http_body_util::Full;
-use prost::Message;
-use std::slice;
+use smallvec::smallvec;
 use std::sync::Arc;
 use std::time::Duration;
 use tonic::server::{Grpc, UnaryService};
@@ -23,30 +22,24 @@ use tonic::{Code, Request, Response, Status};
 pub enum Method {
     Get,
     BatchGet,
+    MultiGet,
     Invalidate,
     InvalidateNamespace,
     Sync,
 }
 
 impl Method {
-    pub const ALL: [Self; 5] = [Self::Get, Self::BatchGet, Self::Invalidate, Self::InvalidateNamespace, Self::Sync];
+    pub const ALL: [Self; 6] =
+        [Self::Get, Self::BatchGet, Self::MultiGet, Self::Invalidate, Self::InvalidateNamespace, Self::Sync];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Get => "Get",
             Self::BatchGet => "BatchGet",
+            Self::MultiGet => "MultiGet",
             Self::Invalidate => "Invalidate",
             Self::InvalidateNamespace => "InvalidateNamespace",
             Self::Sync => "Sync",
-        }
-    }
-
-    /// `None` where the request has no list of keys.
-    pub fn max_keys(self) -> Option<usize> {
-        match self {
-            Self::BatchGet => Some(MAX_GET_KEYS),
-            Self::Invalidate => Some(MAX_INVALIDATE_KEYS),
-            Self::Get | Self::InvalidateNamespace | Self::Sync => None,
         }
     }
 }
@@ -63,117 +56,96 @@ impl Handler {
     /// Calls tonic directly, since its generated server would add three allocations to each call.
     pub fn serve(self, method: Method, encoding: Option<HeaderValue>, body: Bytes) -> Answering {
         match method {
-            Method::Get => Box::pin(async move { unary(encoding, body, |request| self.get(request)).await }),
-            Method::BatchGet => Box::pin(async move { unary(encoding, body, |request| self.batch_get(request)).await }),
-            Method::Invalidate => {
-                Box::pin(async move { unary(encoding, body, |request| self.invalidate(request)).await })
+            Method::Get => Box::pin(async move { unary(encoding, body, |message| self.get(message)).await }),
+            Method::BatchGet | Method::MultiGet => {
+                Box::pin(async move { unary(encoding, body, |message| self.get_many(method, message)).await })
             }
-            Method::Sync => Box::pin(async move { unary(encoding, body, |request| self.sync(request)).await }),
-            Method::InvalidateNamespace => {
-                Box::pin(async move { unary(encoding, body, |request| self.invalidate_namespace(request)).await })
+            Method::Invalidate | Method::InvalidateNamespace | Method::Sync => {
+                Box::pin(async move { unary(encoding, body, |message| self.invalidate(method, message)).await })
             }
         }
     }
 
     pub fn finish<T>(&self, outcome: Result<T, CallError>) -> Result<T, Status> {
-        let fault = outcome.as_ref().err().map(|failure| failure.error).filter(|error| is_fault_of_server(*error));
+        let error = outcome.as_ref().err().map(|failure| failure.error);
         let outcome = outcome.map_err(Status::from);
         if let Some(trace) = &self.trace {
-            let code = outcome.as_ref().map_or_else(Status::code, |_| Code::Ok);
-            trace.answered(code.into(), fault.map(|error| error.reason()));
+            trace.note_number("rpc.grpc.status_code", outcome.as_ref().map_or_else(Status::code, |_| Code::Ok) as i64);
+            trace.note_errors(error);
         }
         outcome
     }
 
-    fn call(&self, require_fresh: bool, allow_fallback: bool) -> Call<'_> {
-        Call { require_fresh, allow_fallback, timeout: self.timeout, trace: self.trace.as_deref() }
+    fn call(&self, on_failure: OnFailure) -> Call<'_> {
+        Call { on_failure, timeout: self.timeout, trace: self.trace.as_deref() }
     }
 
-    async fn invalidating(
-        &self,
-        namespace: &[u8],
-        work: impl Future<Output = Result<(), CallError>>,
-    ) -> Result<(), CallError> {
-        self.peer.auth.require(self.identity, Grant::Invalidate(namespace))?;
-        let mut time_left = self.timeout;
-        within(&mut time_left, work).await?
+    async fn get(&self, message: Bytes) -> Result<Response<Results>, Status> {
+        let (gets, call) = ([messages::get(&message)?], self.call(OnFailure::FailCall));
+        let mut reply = Results { shape: Shape::Get, results: smallvec![Ok(Answer::default())] };
+        let outcome = read(&self.peer, self.identity, &gets, call, &mut reply.results).await;
+        let room = self.finish(outcome.map_err(|failure| failure.error.into()))?;
+        Ok(LargeReply::response_if_it_has(room, reply))
     }
 
-    async fn get(&self, request: wire::GetRequest) -> Result<Response<Answer>, Status> {
-        let wire::GetRequest { namespace, key, require_fresh, allow_fallback } = request;
-        let (call, mut answer) = (self.call(require_fresh, allow_fallback), Answer::default());
-        let outcome =
-            read(&self.peer, self.identity, &namespace, slice::from_ref(&key), call, slice::from_mut(&mut answer))
-                .await;
-        Ok(match self.finish(outcome.map_err(|failure| failure.error.into()))? {
-            Some(room) => LargeReply::response(vec![answer], room),
-            None => Response::new(answer),
-        })
-    }
-
-    async fn batch_get(&self, request: wire::BatchGetRequest) -> Result<Response<Vec<Answer>>, Status> {
-        let wire::BatchGetRequest { namespace, keys, require_fresh, allow_fallback } = request;
-        let (call, mut results) = (self.call(require_fresh, allow_fallback), vec![Answer::default(); keys.len()]);
-        let outcome = read(&self.peer, self.identity, &namespace, &keys, call, &mut results).await;
-        Ok(match self.finish(outcome)? {
-            Some(room) => LargeReply::response(results, room),
-            None => Response::new(results),
-        })
-    }
-
-    async fn invalidate(&self, request: wire::InvalidateRequest) -> Result<Response<wire::InvalidateResponse>, Status> {
-        let wire::InvalidateRequest { namespace, keys } = request;
-        self.finish(self.invalidating(&namespace, self.peer.engine.invalidate(&namespace, &keys)).await)?;
-        Ok(Response::new(wire::InvalidateResponse {}))
-    }
-
-    async fn sync(&self, request: wire::SyncRequest) -> Result<Response<wire::SyncResponse>, Status> {
-        let wire::SyncRequest { namespace } = request;
-        let syncing = async {
-            let grant = if namespace.is_empty() { Grant::InvalidateAny } else { Grant::Invalidate(&namespace) };
-            self.peer.auth.require(self.identity, grant)?;
-            within(&mut { self.timeout }, self.peer.following.sync(&namespace)).await?
+    async fn get_many(&self, method: Method, message: Bytes) -> Result<Response<Results>, Status> {
+        let (gets, shape, on_failure): (Vec<Get>, _, _) = match method {
+            Method::MultiGet => (messages::multi_get(&message)?, Shape::MultiGet, OnFailure::FailKey),
+            _ => (messages::batch_get(&message)?, Shape::BatchGet, OnFailure::FailCall),
         };
-        self.finish(syncing.await.map_err(CallError::from))?;
-        Ok(Response::new(wire::SyncResponse {}))
+        let _held = self.peer.account.hold_keys(gets.len());
+        let mut reply = Results { shape, results: vec![Ok(Answer::default()); gets.len()].into() };
+        let outcome = read(&self.peer, self.identity, &gets, self.call(on_failure), &mut reply.results).await;
+        if let Some(trace) = &self.trace {
+            trace.note_errors(reply.results.iter().filter_map(|result| result.as_ref().err().copied()));
+        }
+        Ok(LargeReply::response_if_it_has(self.finish(outcome)?, reply))
     }
 
-    async fn invalidate_namespace(
-        &self,
-        request: wire::InvalidateNamespaceRequest,
-    ) -> Result<Response<wire::InvalidateNamespaceResponse>, Status> {
-        let wire::InvalidateNamespaceRequest { namespace } = request;
-        self.finish(self.invalidating(&namespace, self.peer.engine.invalidate_namespace(&namespace)).await)?;
-        Ok(Response::new(wire::InvalidateNamespaceResponse {}))
+    async fn invalidate(&self, method: Method, message: Bytes) -> Result<Response<Results>, Status> {
+        let mut keys = Vec::new();
+        let (namespace, what) = match method {
+            Method::Sync => (messages::sync(&message)?, Invalidation::Sync),
+            Method::InvalidateNamespace => (messages::invalidate_namespace(&message)?, Invalidation::Namespace),
+            _ => {
+                let namespace;
+                (namespace, keys) = messages::invalidate(&message)?;
+                (namespace, Invalidation::Keys(&keys))
+            }
+        };
+        let _held = self.peer.account.hold_keys(keys.len());
+        let outcome = within(&mut { self.timeout }, invalidate(&self.peer, self.identity, namespace, what)).await;
+        self.finish(outcome.unwrap_or_else(|late| Err(late.into())))?;
+        // These stop compiling if a reply gains a field, which would otherwise never be sent.
+        let _ = (pb::InvalidateResponse {}, pb::InvalidateNamespaceResponse {}, pb::SyncResponse {});
+        Ok(Response::new(Results::default()))
     }
 }
 
-async fn unary<Asked, Reply, Work>(
+async fn unary<Work>(
     encoding: Option<HeaderValue>,
     body: Bytes,
-    method: impl Fn(Asked) -> Work,
+    method: impl Fn(Bytes) -> Work,
 ) -> http::Response<tonic::body::Body>
 where
-    Asked: Message + Default + 'static,
-    Reply: Answers + Send + 'static,
-    Work: Future<Output = Result<Response<Reply>, Status>>,
+    Work: Future<Output = Result<Response<Results>, Status>>,
 {
     // tonic allocates what a message says its length is.
-    let mut grpc = Grpc::new(Lean::default()).max_decoding_message_size(body.len());
+    let mut grpc = Grpc::new(Lean).max_decoding_message_size(body.len());
     grpc.unary(Unary(method), bare_request(encoding, Full::new(body))).await
 }
 
 struct Unary<F>(F);
 
-impl<F, Asked, Reply, Work> UnaryService<Asked> for Unary<F>
+impl<F, Work> UnaryService<Bytes> for Unary<F>
 where
-    F: Fn(Asked) -> Work,
-    Work: Future<Output = Result<Response<Reply>, Status>>,
+    F: Fn(Bytes) -> Work,
+    Work: Future<Output = Result<Response<Results>, Status>>,
 {
-    type Response = Reply;
+    type Response = Results;
     type Future = Work;
 
-    fn call(&mut self, request: Request<Asked>) -> Work {
+    fn call(&mut self, request: Request<Bytes>) -> Work {
         self.0(request.into_inner())
     }
 }

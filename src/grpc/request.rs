@@ -1,28 +1,23 @@
 //! Takes in a request's deadline and body, within limits.
 
-use super::transport::{Incoming, PREFIX_BYTES};
+use super::transport::Incoming;
+use crate::clock::Moment;
 use crate::engine::MAX_INVALIDATE_KEYS;
 use crate::error::Error;
-use crate::inbound::{Account, Held, PATIENCE_WHEN_SCARCE, within};
+use crate::inbound::{Account, Held, next_piece, within};
 use crate::key::MAX_KEY_BYTES;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{HeaderValue, Request};
 use http_body::Body;
 use http_body_util::BodyExt;
-use prost::encoding::{DecodeContext, decode_key, skip_field};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::{Instant, timeout};
 
 /// The largest valid request, with a margin.
 pub const MAX_REQUEST_BYTES: usize = MAX_INVALIDATE_KEYS * (MAX_KEY_BYTES + 16);
-const MAX_UPLOAD_TIME: Duration = Duration::from_secs(30);
 /// A request of this size is covered by the charge that every running call bears.
 const SMALL_REQUEST: usize = 1 << 10;
-/// The handle, parsed key and answer that each key of a running call occupies.
-const BYTES_PER_KEY: usize = 160;
-const KEYS_FIELD: u32 = 2;
 
 /// Parses the value of `grpc-timeout`.
 pub fn parse_timeout(value: &[u8]) -> Result<Duration, Error> {
@@ -79,48 +74,22 @@ impl Received {
     }
 
     async fn read_rest(first: Bytes, mut rest: Incoming, limit: usize, account: &Arc<Account>) -> Result<Self, Error> {
-        let (began, mut held, mut body, mut piece) = (Instant::now(), account.hold(0), Vec::new(), first);
+        let (began, mut held, mut body, mut piece) = (Moment::now(), account.hold(0), Vec::new(), first);
         loop {
             let (length, capacity) = (body.len() + piece.len(), body.capacity());
             if length > limit {
                 return Err(Error::RequestTooLarge { limit });
             }
-            account.admit()?;
             if length > capacity {
                 body.reserve_exact((capacity * 2).clamp(length, limit) - body.len());
             }
             body.extend_from_slice(&std::mem::take(&mut piece));
             held.add(body.capacity() - capacity);
-            if began.elapsed() > MAX_UPLOAD_TIME {
-                return Err(Error::DeadlineExceeded);
-            }
-            match timeout(PATIENCE_WHEN_SCARCE, rest.frame()).await {
-                Ok(Some(frame)) => piece = frame.map_err(|_| BROKEN)?.into_data().unwrap_or_default(),
-                Ok(None) => return Ok(Self { body: body.into(), held }),
-                Err(_) if account.is_in_the_way() => return Err(Error::GatewayBusy),
-                Err(_) => {}
+            match next_piece(account, began, rest.frame()).await? {
+                Some(frame) => piece = frame.map_err(|_| BROKEN)?.into_data().unwrap_or_default(),
+                None => return Ok(Self { body: body.into(), held }),
             }
         }
-    }
-
-    /// Counts the keys before they are decoded, since an empty one takes 2 bytes here and 32 there.
-    /// What does not parse is left for the decoder to report.
-    pub fn with_keys_limited(mut self, limit: Option<usize>) -> Result<Self, Error> {
-        let Some(limit) = limit else { return Ok(self) };
-        let mut keys = 0;
-        if let Some((&[0, ..], mut fields)) = self.body.split_at_checked(PREFIX_BYTES) {
-            while !fields.is_empty()
-                && let Ok((field, wire_type)) = decode_key(&mut fields)
-                && skip_field(wire_type, field, &mut fields, DecodeContext::default()).is_ok()
-            {
-                keys += usize::from(field == KEYS_FIELD);
-                if keys > limit {
-                    return Err(Error::TooManyKeys { limit });
-                }
-            }
-        }
-        self.held.add(keys * BYTES_PER_KEY);
-        Ok(self)
     }
 }
 

@@ -85,7 +85,6 @@ pub fn route(peer: Arc<Peer>, others: &Routes, request: Request<RecvStream>) -> 
     }
     let first = request::first_piece(&mut body);
     if let Route::Cache(method) = admitted.route
-        && method.max_keys().is_none()
         && request::is_whole_and_small(&first, &body)
     {
         return admitted.handler.serve(method, admitted.encoding, first);
@@ -115,7 +114,11 @@ fn admit(peer: Arc<Peer>, head: &http::request::Parts) -> Result<Admitted, Statu
     let identity = if route == Some(Route::Health) { Identity::default() } else { auth.identify(authorization)? };
     let (route, mut trace) = (route.ok_or_else(|| Status::unimplemented("no such method"))?, None);
     match route {
-        Route::Cache(method) => trace = Trace::call(SERVICE_NAME, method.name(), &head.headers).map(Box::new),
+        Route::Cache(method) => {
+            let attributes = [("rpc.system", "grpc"), ("rpc.service", SERVICE_NAME), ("rpc.method", method.name())];
+            let name = || format!("{SERVICE_NAME}/{}", method.name());
+            trace = Trace::call(Some(&head.headers), name, attributes).map(Box::new);
+        }
         Route::Admin => auth.require(identity, Grant::Admin)?,
         Route::Health | Route::Reflection => {}
     }
@@ -131,13 +134,12 @@ async fn receive_and_call(
     first: Bytes,
     rest: Incoming,
 ) -> Result<Response<Body>, Status> {
-    let (max_bytes, max_keys) = match admitted.route {
-        Route::Cache(method) => (MAX_REQUEST_BYTES, method.max_keys()),
-        _ => (MAX_OTHER_REQUEST_BYTES, None),
+    let max_bytes = match admitted.route {
+        Route::Cache(_) => MAX_REQUEST_BYTES,
+        _ => MAX_OTHER_REQUEST_BYTES,
     };
     let handler = &mut admitted.handler;
     let received = Received::read(first, rest, max_bytes, &mut handler.timeout, &handler.peer.account).await;
-    let received = received.and_then(|received| received.with_keys_limited(max_keys));
     let Received { body, held: _held } = received.or_else(|error| handler.finish(Err(error.into())))?;
     let answering = match admitted.route {
         Route::Cache(method) => admitted.handler.serve(method, admitted.encoding, body),

@@ -1,6 +1,7 @@
 //! The one mapping of errors to gRPC statuses.
 
-use crate::error::{CallError, Error};
+use crate::error::{CallError, Class, Error};
+use crate::pb;
 use std::collections::HashMap;
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
@@ -9,31 +10,21 @@ use tonic_types::{ErrorDetails, StatusExt};
 const DOMAIN: &str = "cachegate";
 
 fn code(error: Error) -> Code {
-    use Error::*;
-    match error {
-        InvalidKey(_) | NoKeys | TooManyKeys { .. } | RequestTooLarge { .. } | MalformedRequest(_) => {
-            Code::InvalidArgument
-        }
-        UnknownNamespace => Code::NotFound,
-        OriginDown
-        | OriginTimeout
-        | BreakerOpen
-        | OriginBusy
-        | CacheOnly
-        | InvalidationUnconfirmed
-        | SyncUnconfirmed
-        | GatewayBusy => Code::Unavailable,
-        RowTooLarge | ReplyTooLarge { .. } => Code::ResourceExhausted,
-        SeveralRows | QueryRejected | NoWarmQuery | NotFollowed => Code::FailedPrecondition,
-        DeadlineExceeded => Code::DeadlineExceeded,
-        Unauthenticated => Code::Unauthenticated,
-        PermissionDenied => Code::PermissionDenied,
+    match error.class() {
+        Class::InvalidArgument => Code::InvalidArgument,
+        Class::NotFound => Code::NotFound,
+        Class::Unavailable => Code::Unavailable,
+        Class::ResourceExhausted => Code::ResourceExhausted,
+        Class::FailedPrecondition => Code::FailedPrecondition,
+        Class::DeadlineExceeded => Code::DeadlineExceeded,
+        Class::Unauthenticated => Code::Unauthenticated,
+        Class::PermissionDenied => Code::PermissionDenied,
     }
 }
 
-/// A trace marks only these as errors: the others are the caller's to mend.
-pub fn is_fault_of_server(error: Error) -> bool {
-    matches!(code(error), Code::Unavailable | Code::DeadlineExceeded | Code::FailedPrecondition)
+/// Of one key of a MultiGet.
+pub fn failure(error: Error) -> pb::Failure {
+    pb::Failure { code: code(error).into(), reason: error.reason().into(), message: error.to_string() }
 }
 
 /// Of the errors with the code that clients retry. A second try would run the slow query again, or miss again.
@@ -42,11 +33,10 @@ fn must_not_be_retried(error: Error) -> bool {
 }
 
 impl From<CallError> for Status {
-    fn from(CallError { error, index }: CallError) -> Self {
-        let message = index.map_or_else(|| error.to_string(), |index| format!("keys[{index}]: {error}"));
+    fn from(failure @ CallError { error, index }: CallError) -> Self {
         let metadata: HashMap<_, _> = index.map(|index| ("index".to_owned(), index.to_string())).into_iter().collect();
         let details = ErrorDetails::with_error_info(error.reason(), DOMAIN, metadata);
-        let mut status = Self::with_error_details(code(error), message, details);
+        let mut status = Self::with_error_details(code(error), failure.to_string(), details);
         if must_not_be_retried(error) {
             // A negative delay tells a client with a retry policy to give up.
             status.metadata_mut().insert("grpc-retry-pushback-ms", MetadataValue::from_static("-1"));

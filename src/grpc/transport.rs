@@ -10,7 +10,7 @@ mod pump;
 mod reply;
 mod stream;
 
-pub use codec::{Answers, Lean, PREFIX_BYTES};
+pub use codec::{Lean, Results, Shape};
 pub use pump::pump;
 pub use reply::LargeReply;
 pub use stream::{Answering, Incoming};

@@ -25,6 +25,10 @@ impl Auth {
         Self(clients)
     }
 
+    pub fn needs_token(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Takes the value of the `authorization` header.
     pub fn is_admin(&self, authorization: &[u8]) -> bool {
         self.identify(Some(authorization)).and_then(|identity| self.require(identity, Grant::Admin)).is_ok()

@@ -5,18 +5,14 @@ use super::lifetime::{Lifetime, Observed, TICK, Verdict};
 use super::memory::Account;
 use crate::clock::Moment;
 use crate::config::ConnectionsConfig;
+use crate::socket::Socket;
 use crate::telemetry::Throttle;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-
-pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 /// An accepted connection, past its TLS handshake.
 pub struct Connection {

@@ -1,10 +1,11 @@
 //! Accepts connections, up to a limit, and drains them.
 
-use super::connection::{Connection, Protocol, Socket, supervise};
+use super::connection::{Connection, Protocol, supervise};
 use super::lifetime::HANDSHAKE_TIMEOUT;
 use super::memory::{Account, Memory};
 use super::tls::Tls;
 use crate::config::ConnectionsConfig;
+use crate::socket::Socket;
 use crate::telemetry::Throttle;
 use std::io;
 use std::net::SocketAddr;

@@ -12,6 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
+/// The task, futures and stream of a call that has to wait.
+pub const CALL_BYTES: usize = 5 << 10;
+/// The future of a call that shares its task with others.
+const PIPELINED_CALL_BYTES: usize = 1 << 10;
+/// The handle, parsed key and result that each key of a running call occupies.
+const KEY_BYTES: usize = 200;
 /// A reply of this size never waits for room.
 const SMALL_REPLY: usize = 4 << 10;
 /// What a connection may have unsent without reserving room, while memory is plentiful.
@@ -148,6 +154,16 @@ impl Account {
         held
     }
 
+    pub fn hold_keys(self: &Arc<Self>, keys: usize) -> Held {
+        self.hold(keys * KEY_BYTES)
+    }
+
+    /// For a protocol that knows its calls' keys before it starts them.
+    pub fn admit_calls(self: &Arc<Self>, calls: usize, keys: usize) -> Result<Held, Error> {
+        let held = self.hold(CALL_BYTES + calls * PIPELINED_CALL_BYTES + keys * KEY_BYTES);
+        self.admit().map(|()| held)
+    }
+
     pub fn queued(&self, bytes: usize) {
         self.open.fetch_add(1, Relaxed);
         self.unsent.fetch_add(bytes, Relaxed);
@@ -157,7 +173,11 @@ impl Account {
     pub fn released(&self, bytes: usize, length: usize) {
         self.open.fetch_sub(1, Relaxed);
         self.unsent.fetch_sub(bytes, Relaxed);
-        self.sent.fetch_add(length, Relaxed);
+        self.note_sent(length);
+    }
+
+    pub fn note_sent(&self, bytes: usize) {
+        self.sent.fetch_add(bytes, Relaxed);
     }
 
     /// Tells `memory` what is unsent, with `in_socket` bytes that wait to be written.
@@ -185,6 +205,10 @@ impl Account {
     /// Reply bytes that have left so far. It wraps.
     pub fn sent(&self) -> usize {
         self.sent.load(Relaxed)
+    }
+
+    pub fn is_scarce(&self) -> bool {
+        self.memory.is_scarce()
     }
 
     /// Whether what this connection holds may be keeping others waiting.

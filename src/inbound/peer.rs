@@ -12,3 +12,18 @@ pub struct Peer {
     pub auth: Arc<Auth>,
     pub account: Arc<Account>,
 }
+
+/// What all connections share.
+#[derive(Clone)]
+pub struct Backend {
+    pub engine: Arc<Engine>,
+    pub following: Arc<Following>,
+    pub auth: Arc<Auth>,
+}
+
+impl Backend {
+    pub fn peer(&self, account: &Arc<Account>) -> Peer {
+        let Self { engine, following, auth } = self.clone();
+        Peer { engine, following, auth, account: account.clone() }
+    }
+}

@@ -94,15 +94,17 @@ impl KeyRules {
     #[inline]
     pub fn parse(&self, sent: &[u8]) -> Result<Parsed, Error> {
         let text = checked_text(sent)?;
-        match (&self.parts[..], fold::plain_number(text)) {
-            // Most keys are numbers that arrive in their canonical spelling.
-            ([part], Some(number)) if part.kind == KeyType::Int && !self.composite => {
-                let hash = fold::hash(text);
-                let key = Key { text: text.into(), fold_hash: hash, hash };
-                Ok(Parsed::new(key, part.admits(&KeyValue::Int(number.into()))))
-            }
-            _ => self.parse_text(text),
+        // Most keys are plain numbers, perhaps padded with zeros.
+        if let ([part], false) = (&self.parts[..], self.composite)
+            && part.kind == KeyType::Int
+            && let digits = &text[text.bytes().take_while(|byte| *byte == b'0').count()..]
+            && let Some(number) = fold::plain_number(digits)
+        {
+            let hash = fold::hash(digits);
+            let key = Key { text: digits.into(), fold_hash: hash, hash };
+            return Ok(Parsed::new(key, part.admits(&KeyValue::Int(number.into()))));
         }
+        self.parse_text(text)
     }
 
     fn parse_text(&self, text: &str) -> Result<Parsed, Error> {

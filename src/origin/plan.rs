@@ -9,7 +9,7 @@ use crate::clock::Moment;
 use crate::config::Driver;
 use crate::key::{KeyPart, KeyType, KeyValues, Spellings};
 use crate::policy::Policy;
-use crate::sql::{LABEL_COLUMN, Label, Query, Statement, batching_obstacle};
+use crate::sql::{Batch, LABEL_COLUMN, Label, Query, Statement, batching_obstacle};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,7 +41,7 @@ pub struct Batches {
 }
 
 impl Plan {
-    /// Prepares the policy's query, but does not run it.
+    /// Prepares the policy's query, but reads none of its rows.
     pub async fn make(connection: &mut TimedConnection<'_>, driver: Driver, policy: &Policy) -> Result<Self, Failure> {
         let query = Query::new(&policy.query, driver, &policy.key).map_err(Failure::rejected)?;
         let key_use = KeyUse::learn(connection, driver, &query, &policy.key.parts).await?;
@@ -60,10 +60,10 @@ impl Plan {
             Some(obstacle) => Err(obstacle),
             None => Batches::new(&query, &policy.key.parts, &key_use.columns, &casts, &columns),
         };
-        if let Ok(Batches { statements, .. }) = &batches
-            && unless_rejected(connection.describe(&statements[0].1.text).await)?.is_none()
+        if let (Ok(made), Ok(batch)) = (&batches, query.batch())
+            && let Some(obstacle) = made.obstacle_at_origin(connection, driver, batch).await?
         {
-            batches = Err("the origin rejects its batched form".into());
+            batches = Err(obstacle.into());
         }
         let single = query.single(&casts);
         // A list of columns that stands in for `*` would miss one that is added.
@@ -129,6 +129,21 @@ impl Batches {
         };
         let sizes = (FEWEST_KEYS.ilog2()..=most.ilog2()).map(|power| 1 << power);
         Ok(Self { label, statements: sizes.map(statement).collect() })
+    }
+
+    async fn obstacle_at_origin(
+        &self,
+        connection: &mut TimedConnection<'_>,
+        driver: Driver,
+        batch: &Batch,
+    ) -> Result<Option<&'static str>, Failure> {
+        if unless_rejected(connection.describe(&self.statements[0].1.text).await)?.is_none() {
+            return Ok(Some("the origin rejects its batched form"));
+        }
+        // PostgreSQL would have rejected the label beside an aggregate.
+        let Some(test) = batch.aggregate_test().filter(|_| driver != Driver::Postgres) else { return Ok(None) };
+        let is_row_by_row = unless_rejected(connection.ask(&test).await)?.is_some_and(|row| row.is_empty());
+        Ok((!is_row_by_row).then_some("an aggregate in its subquery is over the outer query's rows"))
     }
 }
 

@@ -7,20 +7,26 @@ use super::comparison::{Comparison, comparisons};
 use super::driver::Driver;
 use super::text::Text;
 use super::writer::{Statement, Writer};
-use sqlparser::ast::{self, Expr, GroupByExpr, Select, SetExpr, visit_expressions};
+use sqlparser::ast::{self, Expr, GroupByExpr, Select, SetExpr, Visit, Visitor};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 use std::ops::{ControlFlow, Range};
 
 /// Built-in functions that take one row to one value. Any other may be an aggregate, or have effects.
-const ROW_FUNCTIONS: &str = "abs array_length array_to_string bin_to_uuid cardinality ceiling char_length \
+const ROW_FUNCTIONS: &str = "abs array array_length array_to_json array_to_string bin_to_uuid cardinality ceiling char_length \
     character_length coalesce concat concat_ws current_date current_timestamp date date_add date_format date_part \
     date_sub date_trunc datediff datetime day encode format from_unixtime greatest hex if ifnull iif initcap instr \
-    json json_array json_build_array json_build_object json_extract json_object json_unquote json_value \
-    jsonb_build_array jsonb_build_object julianday least left length lower lpad ltrim md5 mod month now nullif \
+    json json_array json_build_array json_build_object json_compact json_extract json_object json_quote \
+    json_strip_nulls json_unquote json_value jsonb_build_array jsonb_build_object jsonb_strip_nulls \
+    julianday least left length lower lpad ltrim md5 mod month now nullif \
     octet_length power printf repeat replace reverse right round row_to_json rpad rtrim sha1 sha2 sign split_part \
     sqrt st_asgeojson st_astext strftime time to_base64 to_char to_json to_jsonb trunc truncate unix_timestamp upper \
     year";
+
+/// Built-in aggregates, which a subquery may apply to its own rows.
+const AGGREGATES: &str = "array_agg avg bit_and bit_or bit_xor bool_and bool_or count every group_concat json_agg \
+    json_arrayagg json_group_array json_group_object json_object_agg json_objectagg jsonb_agg jsonb_object_agg max min \
+    string_agg sum total";
 
 pub const LABEL_COLUMN: &str = "cachegate_label";
 
@@ -40,6 +46,7 @@ pub struct Batch {
     from: usize,
     /// In the order of the text.
     terms: Vec<Term>,
+    has_nested_aggregate: bool,
 }
 
 struct Term {
@@ -55,7 +62,7 @@ impl Batch {
             return Err("it has only one key".into());
         }
         let tree = tree.ok_or("its SQL is beyond the gateway's parser")?;
-        let select = row_by_row_select(tree)?;
+        let (select, has_nested_aggregate) = row_by_row_select(tree)?;
         check_tokens(text)?;
         let comparisons = select.selection.iter().flat_map(|terms| comparisons(text, terms));
         let comparisons: Vec<_> = comparisons.collect();
@@ -74,7 +81,7 @@ impl Batch {
         });
         let terms: Vec<_> = terms.collect();
         let from = outermost_from(text).filter(|from| *from < terms[0].at.start).ok_or("it has no FROM")?;
-        Ok(Self { driver: text.driver(), text: text.as_str().into(), from, terms })
+        Ok(Self { driver: text.driver(), text: text.as_str().into(), from, terms, has_nested_aggregate })
     }
 
     /// The statement for `keys` keys.
@@ -109,6 +116,16 @@ impl Batch {
         }
         writer.push(&text[self.terms[self.terms.len() - 1].at.end..]);
         writer.finish()
+    }
+
+    /// An aggregate in a subquery that names only outer columns belongs to the outer query, and only the database knows
+    /// whose a column is. This query lets no row pass, so it has one only if it is an aggregate itself.
+    pub fn aggregate_test(&self) -> Option<String> {
+        let mut sql = self.text.clone();
+        for term in self.terms.iter().rev() {
+            sql.replace_range(term.at.clone(), "(1 = 0)");
+        }
+        self.has_nested_aggregate.then_some(sql)
     }
 
     fn write_match<'w, 'c>(&self, writer: &'w mut Writer<'c>, key: usize) -> &'w mut Writer<'c> {
@@ -148,7 +165,8 @@ fn outermost_from(text: &Text) -> Option<usize> {
     Some(text.offset(pair[1].span.start))
 }
 
-fn row_by_row_select(tree: &ast::Query) -> Result<&Select, String> {
+/// With whether a subquery has an aggregate.
+fn row_by_row_select(tree: &ast::Query) -> Result<(&Select, bool), String> {
     let SetExpr::Select(select) = &*tree.body else { return Err("it is not one plain SELECT".into()) };
     let ungrouped = matches!(&select.group_by, GroupByExpr::Expressions(by, with) if by.is_empty() && with.is_empty());
     let clauses = [
@@ -162,17 +180,49 @@ fn row_by_row_select(tree: &ast::Query) -> Result<&Select, String> {
     if let Some((clause, _)) = clauses.iter().find(|(_, present)| *present) {
         return Err(format!("it has {clause}"));
     }
-    // Subqueries too: an aggregate there that names only outer columns belongs to the outer query.
-    let found = visit_expressions(tree, |expression| {
+    let mut calls = Calls::default();
+    match tree.visit(&mut calls) {
+        ControlFlow::Break(obstacle) => Err(obstacle),
+        ControlFlow::Continue(()) => Ok((select, calls.has_nested_aggregate)),
+    }
+}
+
+/// Breaks at a call that may make one row's result depend on the outermost query's other rows.
+#[derive(Default)]
+struct Calls {
+    /// 1 in the outermost query.
+    depth: usize,
+    has_nested_aggregate: bool,
+}
+
+impl Visitor for Calls {
+    type Break = String;
+
+    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<String> {
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<String> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<String> {
         let Expr::Function(function) = expression else { return ControlFlow::Continue(()) };
-        let name = function.name.to_string().to_lowercase();
-        if function.over.is_some() {
-            ControlFlow::Break("it has a window function".into())
-        } else if ROW_FUNCTIONS.split_whitespace().any(|known| known == name) {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(format!("it calls `{name}`, which is not known to work on one row at a time"))
+        let (name, is_nested) = (function.name.to_string().to_lowercase(), self.depth > 1);
+        let is_among = |names: &str| names.split_whitespace().any(|known| known == name);
+        match function.over {
+            Some(_) if !is_nested => return ControlFlow::Break("it has a window function".into()),
+            Some(_) => {}
+            None if is_nested && is_among(AGGREGATES) => self.has_nested_aggregate = true,
+            None if is_among(ROW_FUNCTIONS) => {}
+            None => {
+                return ControlFlow::Break(format!(
+                    "it calls `{name}`, which is not known to work on one row at a time"
+                ));
+            }
         }
-    });
-    found.break_value().map_or(Ok(select), Err)
+        ControlFlow::Continue(())
+    }
 }

@@ -68,7 +68,7 @@ fn doubtful_queries_are_not_batched() {
         ("SELECT DISTINCT a FROM t WHERE id = :key", "DISTINCT"),
         ("SELECT a FROM t WHERE id = :key GROUP BY a", "GROUP BY"),
         ("SELECT COUNT(*) FROM t WHERE id = :key", "`count`"),
-        ("SELECT (SELECT max(t.a)) FROM t WHERE id = :key", "`max`"),
+        ("SELECT (SELECT mine(a) FROM u) FROM t WHERE id = :key", "`mine`"),
         ("SELECT a FROM t WHERE id = :key ORDER BY mine(a)", "`mine`"),
         ("SELECT rank() OVER (ORDER BY a) FROM t WHERE id = :key", "window"),
         ("SELECT a FROM t WHERE id = :key UNION SELECT 1", "plain SELECT"),

@@ -2,6 +2,7 @@
 
 use super::sampling::Sampling;
 use crate::clock::Moment;
+use crate::error::Error;
 use opentelemetry::trace::{Span, SpanBuilder, Status, TraceContextExt, Tracer};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::trace::SdkTracer;
@@ -41,24 +42,30 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Starts the server span of a call to `method` of `service`, if the call is sampled.
-    pub fn call(service: &'static str, method: &'static str, headers: &http::HeaderMap) -> Option<Self> {
+    /// Starts the server span of a call, if it is sampled. `headers` may name its parent.
+    #[inline]
+    pub fn call<const COUNT: usize>(
+        headers: Option<&http::HeaderMap>,
+        name: impl FnOnce() -> String,
+        attributes: [(&'static str, &'static str); COUNT],
+    ) -> Option<Self> {
         let (tracer, sampling) = TRACING.get()?;
-        let parent = sampling.decide(headers)?;
-        let name = format!("{service}/{method}");
-        let span = info_span!(target: TARGET, parent: None, "call", otel.name = name, otel.kind = "server");
+        let parent = sampling.decide(headers.unwrap_or(&http::HeaderMap::new()))?;
+        let span = info_span!(target: TARGET, parent: None, "call", otel.name = name(), otel.kind = "server");
         span.set_parent(parent).ok()?;
         let context = span.context();
-        let attributes = [("rpc.system", "grpc"), ("rpc.service", service), ("rpc.method", method)];
         context.span().set_attributes(attributes.map(|(name, value)| KeyValue::new(name, value)));
         Some(Self { context, tracer, _span: span })
     }
 
-    /// Records the call's gRPC status. `fault` is the reason, when the failure is not the caller's doing.
-    pub fn answered(&self, code: i32, fault: Option<&'static str>) {
-        self.context.span().set_attribute(KeyValue::new("rpc.grpc.status_code", i64::from(code)));
-        if let Some(reason) = fault {
-            self.context.span().set_status(Status::error(reason));
+    pub fn note_number(&self, name: &'static str, number: i64) {
+        self.context.span().set_attribute(KeyValue::new(name, number));
+    }
+
+    /// Marks the call as failed if one of its errors is not the caller's doing.
+    pub fn note_errors(&self, errors: impl IntoIterator<Item = Error>) {
+        if let Some(error) = errors.into_iter().find(|error| error.is_fault_of_server()) {
+            self.context.span().set_status(Status::error(error.reason()));
         }
     }
 

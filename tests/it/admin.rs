@@ -88,7 +88,7 @@ async fn on_loopback_the_page_refuses_a_foreign_host() {
     assert_status(&gateway, &PAGE_AND_DATA, &["Host: localhost:9464"], 200).await;
     assert_status(&gateway, &PAGE_AND_DATA, &["Host: shop.example"], 403).await;
     assert_status(&gateway, &OPEN_TO_ALL, &["Host: shop.example"], 200).await;
-    assert!(gateway.http_get("/").await.head.contains("content-security-policy: default-src 'none';"));
+    assert!(gateway.http_get("/").await.header("content-security-policy").starts_with("default-src 'none';"));
 }
 
 #[tokio::test]

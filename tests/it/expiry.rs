@@ -145,3 +145,27 @@ async fn a_dead_origin_gives_a_stale_row_then_the_fallback_then_an_error() {
         assert_eq!(gateway.get("product", id).await.unwrap_err().code(), Code::Unavailable);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Redis and MariaDB"]
+async fn under_refresh_ahead_the_replicas_share_one_refresh_and_nobody_waits_for_it() {
+    let shop = Shop::open().await;
+    let policy = "ttl: 100s\njitter: 0%\nrefresh_ahead: 99%\n";
+    let replicas = [shop.replica(policy).await, shop.replica(&format!("{policy}l1: {{enabled: false}}")).await];
+    read(&replicas[0], 7).await;
+    shop.redis.filled("product", 7).await;
+    shop.rename(7, "renewed").await;
+    shop.gate.hold_replies_containing("renewed");
+    let before = shop.database.queries().await;
+    let both = async || [read(&replicas[0], 7).await, read(&replicas[1], 7).await];
+    let mut reads_while_held = 0;
+    eventually("the refresh has been held for a while", async || {
+        assert_eq!(both().await, [fresh("product 7", Tier::L1), fresh("product 7", Tier::L2)]);
+        reads_while_held += shop.gate.replies_held();
+        reads_while_held >= 5
+    })
+    .await;
+    assert_eq!(shop.database.queries().await - before, 1);
+    shop.gate.release();
+    eventually("both have it", async || both().await == [fresh("renewed", Tier::L1), fresh("renewed", Tier::L2)]).await;
+}

@@ -24,6 +24,7 @@ mod large_rows;
 mod lifecycle;
 mod live_policies;
 mod origin;
+mod protocols;
 mod redis_failback;
 mod redis_outage;
 mod redis_pool;

@@ -8,6 +8,8 @@ use crate::config::spec::{
 pub const GATEWAY: &[Field] = &[
     default("listen", ADDRESS, "127.0.0.1:50051", "Serves gRPC, with health and reflection. Port 0 takes a free port."),
     default("admin_listen", ADDRESS, "127.0.0.1:9464", "Serves `/healthz`, `/readyz`, `/metrics` and the status page."),
+    optional("resp", Kind::Section(RESP), "Serves the Redis protocol. Off when left out."),
+    optional("http", Kind::Section(HTTP), "Serves HTTP. Off when left out."),
     default("namespaces_dir", TEXT, "namespaces", "The folder of policies, which is watched for changes."),
     required("origins", Kind::Named(&Kind::Section(ORIGIN)), "The databases, under the names that policies use."),
     optional(
@@ -17,15 +19,22 @@ pub const GATEWAY: &[Field] = &[
     ),
     group("l1", L1, "The cache inside the process."),
     group("refresh", REFRESH, "Each namespace's pool that refreshes entries in the background."),
-    optional("tls", Kind::Section(TLS), "TLS on `listen`. The files are reloaded when they change."),
+    optional("tls", Kind::Section(TLS), "TLS for gRPC, `resp` and `http`. The files are reloaded when they change."),
     optional(
         "auth",
         Kind::WordOr("none", &Kind::Section(AUTH)),
-        "Who may call. Required when `listen` is not loopback; `none` lets everyone do everything.",
+        "Who may call. Required when one of those three listens off loopback; `none` lets everyone do everything.",
     ),
-    group("connections", CONNECTIONS, "Bounds on `listen`."),
+    group("connections", CONNECTIONS, "Bounds on the connections of all three protocols together."),
     group("shutdown", SHUTDOWN, "What follows SIGTERM or SIGINT."),
 ];
+
+const RESP: &[Field] = &[
+    required("listen", ADDRESS, "Such as `127.0.0.1:6380`."),
+    default("allow_unverified", BOOL, "false", "Whether to serve UNVERIFIED rows, which a reply cannot mark."),
+];
+
+const HTTP: &[Field] = &[required("listen", ADDRESS, "Such as `127.0.0.1:8080`.")];
 
 const ORIGIN: &[Field] = &[
     required("url", TEXT, "A `mysql://`, `postgres://` or `sqlite:` URL."),
@@ -118,7 +127,7 @@ const CLIENT: &[Field] = &[
 
 const CONNECTIONS: &[Field] = &[
     default("max", int(1, 1_000_000), "10000", "Open connections."),
-    default("max_streams", int(1, 100_000), "256", "Calls in flight on one connection."),
+    default("max_streams", int(1, 100_000), "256", "Calls in flight on one gRPC connection."),
     default("max_idle", duration("1ms", "365d"), "10m", "A connection without calls for this long is closed."),
     default(
         "max_age",
@@ -132,7 +141,7 @@ const SHUTDOWN: &[Field] = &[
     optional(
         "delay",
         duration("0s", "1h"),
-        "How long calls are still accepted after readiness turns off: 5s when left out, or 0s if `listen` is loopback.",
+        "How long calls are still accepted after readiness turns off: 5s when left out, or 0s if callers are served only on loopback.",
     ),
     default("drain", duration("0s", "1h"), "10s", "How long running calls then get."),
 ];

@@ -22,9 +22,18 @@ fn fields(defaults: &Policy) -> Vec<Field> {
         Rebuild::LogicalExpire => "logical_expire",
     };
     let time = |duration| written(humantime::format_duration(duration));
-    let jitter = written(format!("{}%", defaults.jitter * 100.0));
+    let percent = |share: f64| written(format!("{}%", share * 100.0));
     let max_value_size = written(format!("{}MiB", defaults.max_value_size as f64 / bytesize::MIB as f64));
     let l1 = vec![default("enabled", BOOL, written(defaults.l1_enabled), "Whether entries are kept there.")];
+    let http = vec![
+        default(
+            "max_age",
+            duration("0s", "365d"),
+            time(defaults.http.max_age),
+            "How long it may keep a FRESH row without asking again. Invalidate does not reach such copies.",
+        ),
+        default("public", BOOL, written(defaults.http.public), "Whether a shared cache, such as nginx, may keep one."),
+    ];
     vec![
         required("origin", NAME, "One of the config's `origins`."),
         required("query", TEXT, "The SQL that reads one key, with `:key` (or each part's name) as a bound parameter."),
@@ -53,7 +62,18 @@ fn fields(defaults: &Policy) -> Vec<Field> {
             time(defaults.ttl),
             "The longest that a row counts as fresh, from its database read.",
         ),
-        default("jitter", share("0%", "99%"), jitter, "Each lifetime is shortened by a random share up to this."),
+        default(
+            "jitter",
+            share("0%", "99%"),
+            percent(defaults.jitter),
+            "Each lifetime is shortened by a random share up to this.",
+        ),
+        default(
+            "refresh_ahead",
+            share("0%", "99%"),
+            percent(defaults.refresh_ahead),
+            "A hit in this last share of an entry's lifetime also starts its refresh, in the background.",
+        ),
         default(
             "absent_ttl",
             LIFETIME,
@@ -98,6 +118,7 @@ fn fields(defaults: &Policy) -> Vec<Field> {
             written(defaults.follow.is_some()),
             "Where its origin is followed, whether changes invalidate it. `false` leaves it to `ttl` and Invalidate.",
         ),
+        group("http", http.leak(), "What a cache in front of the HTTP listener may do."),
         default("cache_only", BOOL, written(defaults.cache_only), "For emergencies: the origin counts as down."),
     ]
 }

@@ -96,6 +96,8 @@ fn policies_with_every_field() {
         rebuild: Rebuild::LogicalExpire,
         ttl: seconds(600),
         jitter: 0.25,
+        refresh_ahead: 0.0,
+        http: Default::default(),
         absent_ttl: seconds(20),
         max_stale: seconds(7200),
         stale_if_error: seconds(86_400),
@@ -140,7 +142,8 @@ fn the_defaults() {
     let config = inspect_files(CONFIG, &[]).config.unwrap();
     assert_eq!(
         shown(Config { namespaces_dir: PathBuf::new(), ..config }),
-        "Config { listen: 127.0.0.1:50051, admin_listen: 127.0.0.1:9464, namespaces_dir: \"\", origins: {\"shop\": \
+        "Config { listen: 127.0.0.1:50051, admin_listen: 127.0.0.1:9464, resp: None, http_listen: None, \
+         namespaces_dir: \"\", origins: {\"shop\": \
          OriginConfig { driver: MySql, url: <secret>, password: None, \
          max_connections: 16, timeout: 2s, max_queries_per_second: None, \
          replica_lag: 0ns, slow_query: 500ms, breaker: BreakerConfig { failures: 4, probe_every: 2s }, follow: None }}, redis: None, \
@@ -151,7 +154,7 @@ fn the_defaults() {
 }
 
 #[test]
-fn a_followed_origin_and_a_policy_with_variants() {
+fn following_variants_and_further_protocols() {
     let (config, policies) = load("followed.yaml");
     let follow = config.origins["shop"].follow.as_ref().unwrap();
     assert_eq!(follow.url.expose(), "postgres://follower@primary.example/shop");
@@ -160,6 +163,10 @@ fn a_followed_origin_and_a_policy_with_variants() {
     let page = KeyPart { variant: true, default: Some(KeyValue::Int(0)), ..KeyPart::new("page", KeyType::Int) };
     assert_eq!(policies[0].key.parts, [KeyPart::new("category", KeyType::Int), page]);
     assert_eq!(policies[0].follow.as_ref().unwrap().tables, Some(vec!["price_rule".into()]));
+    let resp = config.resp.unwrap();
+    assert_eq!((resp.listen.port(), resp.allow_unverified, config.http_listen.unwrap().port()), (6380, true, 8080));
+    let (refresh_ahead, http) = (policies[0].refresh_ahead, &policies[0].http);
+    assert_eq!((refresh_ahead, http.max_age, http.public), (0.2, Duration::from_secs(30), true));
 }
 
 #[test]

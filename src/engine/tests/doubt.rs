@@ -1,9 +1,9 @@
 //! Entries in doubt are read again, but no caller queues for one.
 
-use super::shop::{QUERY, SLOW_QUERY, Shop, after, fresh, policy};
+use super::shop::{Ask, QUERY, SLOW_QUERY, Shop, after, fresh, policy};
 use crate::answer::{Freshness, Tier};
 use crate::clock::Moment;
-use crate::engine::Call;
+use crate::engine::Accepts;
 use crate::origin::Purpose::{Miss, Recheck, RecheckAtOnce};
 use crate::policy::Policy;
 use std::time::Duration;
@@ -13,7 +13,7 @@ const UNVERIFIED_FOR: u64 = 10;
 /// Rows 1 to 9 have been in doubt for that many seconds, and row 1 has changed.
 async fn shop_in_doubt(settings: &str, unverified_for: u64, seconds: u64) -> Shop {
     let shop = Shop::open(settings, [Policy { unverified_for: Duration::from_secs(unverified_for), ..policy("p") }]);
-    shop.batch("p", 1..=9, Call::default()).await.unwrap();
+    shop.batch("p", 1..=9, Ask::default()).await.unwrap();
     shop.engine.doubt_everything();
     shop.write(1, "new");
     shop.table().purposes.clear();
@@ -60,10 +60,10 @@ async fn early_refreshes_are_rechecks_and_a_full_queue_makes_no_caller_run_one()
 
 #[tokio::test(start_paused = true)]
 async fn who_cannot_be_given_the_entry_queues_as_a_miss() {
-    let insisting = Call { require_fresh: true, ..Call::default() };
+    let insisting = Ask { accepts: Accepts::ONLY_FRESH, ..Ask::default() };
     let past_ttl = 301;
     for (unverified_for, seconds, call) in
-        [(UNVERIFIED_FOR, 20, insisting), (0, 20, Call::default()), (UNVERIFIED_FOR, past_ttl, Call::default())]
+        [(UNVERIFIED_FOR, 20, insisting), (0, 20, Ask::default()), (UNVERIFIED_FOR, past_ttl, Ask::default())]
     {
         let shop = shop_in_doubt("", unverified_for, seconds).await;
         shop.table().is_full = true;

@@ -1,9 +1,9 @@
 //! What happens past an entry's lifetime: both rebuilds, the refresh pool, and degradation.
 
-use super::shop::{QUERY, Shop, after, fresh, policy, stale};
+use super::shop::{Ask, QUERY, Shop, after, fresh, policy, stale};
 use crate::answer::{Freshness, Tier};
 use crate::clock::Moment;
-use crate::engine::Call;
+use crate::engine::Accepts;
 use crate::error::Error;
 use crate::policy::{Policy, Rebuild};
 use futures_util::future::join_all;
@@ -15,7 +15,7 @@ fn logical(namespace: &str) -> Policy {
 
 async fn load_and_expire(shop: &Shop, namespaces: &[&str], keys: u64) {
     for namespace in namespaces {
-        shop.batch(namespace, 1..=keys, Call::default()).await.unwrap();
+        shop.batch(namespace, 1..=keys, Ask::default()).await.unwrap();
     }
     after(301).await;
     shop.table().queries.clear();
@@ -83,7 +83,7 @@ async fn only_the_callers_of_a_namespace_that_hangs_run_its_refreshes() {
     }
     assert_eq!(began.elapsed(), Duration::ZERO);
 
-    let hurried = Call { timeout: Some(Duration::from_secs(1)), ..Call::default() };
+    let hurried = Ask { timeout: Some(Duration::from_secs(1)), ..Ask::default() };
     assert_eq!(shop.get_with("hung", 3, hurried).await, stale("old"));
     assert!((800..1_000).contains(&began.elapsed().as_millis()), "it waits until just before its deadline");
     assert_eq!(shop.get("hung", 4).await, fresh("old", Tier::Origin));
@@ -96,10 +96,33 @@ async fn a_dead_origin_gives_a_stale_row_then_the_fallback_then_an_error() {
     let shop = Shop::open("", [lenient]);
     load_and_expire(&shop, &["product"], 7).await;
     shop.table().is_down = true;
-    let easy = Call { allow_fallback: true, ..Call::default() };
+    let easy = Ask { accepts: Accepts { fallback: true, ..Accepts::ANY_ROW }, ..Ask::default() };
     assert_eq!(shop.get_with("product", 7, easy).await, stale("old"));
-    assert_eq!(shop.get_with("product", 7, Call { require_fresh: true, ..easy }).await, Err(Error::OriginDown));
+    assert_eq!(shop.get_with("product", 7, Ask { accepts: Accepts::ONLY_FRESH, ..easy }).await, Err(Error::OriginDown));
     after(100).await;
     assert_eq!(shop.get_with("product", 7, easy).await, Ok(("sorry".into(), Tier::Fallback, Freshness::Fallback)));
     assert_eq!(shop.get("product", 7).await, Err(Error::OriginDown));
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_refresh_ahead_a_key_in_use_never_expires_and_an_unused_one_is_left_alone() {
+    let shop = Shop::open("", [Policy { refresh_ahead: 0.2, ..policy("product") }]);
+    shop.batch("product", [7, 8], Ask::default()).await.unwrap();
+    for _ in 0..100 {
+        after(10).await;
+        assert_eq!(join_all((0..5).map(|_| shop.get("product", 7))).await, vec![fresh("old", Tier::L1); 5]);
+    }
+    after(1).await;
+    assert_eq!(shop.table().queries, [2, 1, 1, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_caller_waits_for_a_refresh_ahead_that_the_queue_has_no_room_for() {
+    let shop = Shop::open("refresh: {workers: 1, queue: 0}", [Policy { refresh_ahead: 0.2, ..policy("product") }]);
+    shop.batch("product", [7, 8], Ask::default()).await.unwrap();
+    after(250).await;
+    shop.table().slow_namespaces.insert("product");
+    for id in [7, 8] {
+        assert_eq!(shop.get("product", id).await, fresh("old", Tier::L1));
+    }
 }

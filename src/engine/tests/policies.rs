@@ -1,8 +1,7 @@
 //! A namespace keeps its cache through all but a change to what its rows mean.
 
-use super::shop::{QUERY, Shop, after, fresh, policy, stale};
-use crate::answer::{Answer, Tier};
-use crate::engine::{Call, RowRoom};
+use super::shop::{Ask, QUERY, Shop, after, fresh, policy, stale};
+use crate::answer::Tier;
 use crate::error::Error;
 use crate::key::{KeyRules, KeyType};
 use crate::policy::{InvalidateWith, Policy, ResultShape, Scope};
@@ -68,7 +67,7 @@ async fn a_load_of_the_old_policy_is_still_voided() {
 async fn invalidating_keys_voids_no_other() {
     let shop = Shop::open("", [policy("product"), policy("stock")]);
     let hits = async |namespace| {
-        let answers = shop.batch(namespace, 1..=1_000, Call::default()).await.unwrap();
+        let answers = shop.batch(namespace, 1..=1_000, Ask::default()).await.unwrap();
         answers.iter().filter(|answer| answer.tier == Tier::L1).count()
     };
     assert_eq!([hits("product").await, hits("stock").await], [0, 0]);
@@ -82,14 +81,10 @@ async fn a_string_reaches_a_dependent_that_takes_it_for_a_uuid() {
     let invalidate_with = vec![InvalidateWith { namespace: "source".into(), scope: Scope::Key }];
     let source = Policy { key: KeyRules::single(KeyType::String), ..policy("source") };
     let dependent = Policy { key: KeyRules::single(KeyType::Uuid), invalidate_with, ..policy("dependent") };
-    let (shop, keys) = (Shop::open("", [source, dependent]), [BARE.into()]);
-    let tier = async || {
-        let mut answers = [Answer::default()];
-        shop.engine.get(b"dependent", &keys, Call::default(), &mut answers, &mut RowRoom::None).await.unwrap();
-        answers[0].tier
-    };
+    let shop = Shop::open("", [source, dependent]);
+    let tier = async || shop.call(&[("dependent", BARE)], Ask::default()).await.unwrap().remove(0).unwrap().tier;
     after(1).await;
     assert_eq!([tier().await, tier().await], [Tier::Origin, Tier::L1]);
-    shop.engine.invalidate(b"source", &keys).await.unwrap();
+    shop.engine.invalidate(b"source", &[BARE.as_bytes()]).await.unwrap();
     assert_eq!(tier().await, Tier::Origin);
 }

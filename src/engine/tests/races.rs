@@ -1,8 +1,7 @@
 //! Loads and scans that overlap with each other, and with invalidations.
 
-use super::shop::{QUERY, Shop, after, fresh, policy};
+use super::shop::{Ask, QUERY, Shop, after, fresh, policy};
 use crate::answer::Tier;
-use crate::engine::Call;
 use crate::error::Error;
 use crate::policy::{BloomPolicy, Policy};
 use futures_util::future::join_all;
@@ -18,7 +17,7 @@ fn filtered() -> Policy {
 #[tokio::test(start_paused = true)]
 async fn callers_of_a_key_share_its_load_even_after_some_give_up() {
     let shop = Shop::open("", [policy("product")]);
-    let hurried = Call { timeout: Some(QUERY / 2), ..Call::default() };
+    let hurried = Ask { timeout: Some(QUERY / 2), ..Ask::default() };
     assert_eq!(shop.get_with("product", 7, hurried).await, Err(Error::DeadlineExceeded));
     let answers = join_all((0..100).map(|_| shop.get("product", 7))).await;
     assert_eq!(answers, vec![fresh("old", Tier::Origin); 100]);

@@ -1,10 +1,10 @@
 //! An engine without Redis, and the table that all its namespaces read.
 
-use crate::answer::{Answer, Freshness, Tier};
+use crate::answer::{Answer, Freshness, KeyResult, Tier};
 use crate::clock::Moment;
 use crate::config;
 use crate::engine::source::{EachKey, Source};
-use crate::engine::{Call, Engine, RowRoom};
+use crate::engine::{Accepts, Call, Engine, Get, OnFailure, RowRoom};
 use crate::entry::Value;
 use crate::error::Error;
 use crate::key::{Key, KeyRules, KeyType, KeyValue, Spellings};
@@ -115,6 +115,20 @@ pub async fn after(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
+/// How a call asks for all its keys.
+#[derive(Clone, Copy)]
+pub struct Ask {
+    pub accepts: Accepts,
+    pub timeout: Option<Duration>,
+    pub on_failure: OnFailure,
+}
+
+impl Default for Ask {
+    fn default() -> Self {
+        Self { accepts: Accepts::ANY_ROW, timeout: None, on_failure: OnFailure::FailCall }
+    }
+}
+
 #[derive(Clone)]
 pub struct Shop {
     pub engine: Arc<Engine>,
@@ -142,33 +156,43 @@ impl Shop {
         self.table().rows.insert(id, row.into());
     }
 
+    pub async fn call(&self, gets: &[(&str, &str)], ask: Ask) -> Result<Vec<KeyResult>, Error> {
+        let Ask { accepts, timeout, on_failure } = ask;
+        let gets = gets.iter().map(|(name, key)| Get { namespace: name.as_bytes(), key: key.as_bytes(), accepts });
+        let (gets, call): (Vec<_>, _) = (gets.collect(), Call { on_failure, timeout, trace: None });
+        let mut results = vec![Ok(Answer::default()); gets.len()];
+        let outcome = self.engine.get(&gets, call, &|_| Ok(()), &mut results, &mut RowRoom::None).await;
+        outcome.map(|()| results).map_err(|failure| failure.error)
+    }
+
     pub async fn batch(
         &self,
         namespace: &str,
         ids: impl IntoIterator<Item = u64>,
-        call: Call<'_>,
+        ask: Ask,
     ) -> Result<Vec<Answer>, Error> {
         let keys = keys(ids);
-        let mut answers = vec![Answer::default(); keys.len()];
-        let result = self.engine.get(namespace.as_bytes(), &keys, call, &mut answers, &mut RowRoom::None).await;
-        result.map(|()| answers).map_err(|failure| failure.error)
+        let gets: Vec<_> = keys.iter().map(|key| (namespace, key.as_str())).collect();
+        self.call(&gets, ask).await?.into_iter().collect()
     }
 
     /// The row, which is empty for none, and how it was answered.
-    pub async fn get_with(&self, namespace: &str, id: u64, call: Call<'_>) -> Result<(String, Tier, Freshness), Error> {
-        let Answer { json, tier, freshness, .. } = self.batch(namespace, [id], call).await?.remove(0);
+    pub async fn get_with(&self, namespace: &str, id: u64, ask: Ask) -> Result<(String, Tier, Freshness), Error> {
+        let Answer { json, tier, freshness, .. } = self.batch(namespace, [id], ask).await?.remove(0);
         Ok((String::from_utf8(json.unwrap_or_default().into()).unwrap(), tier, freshness))
     }
 
     pub async fn get(&self, namespace: &str, id: u64) -> Result<(String, Tier, Freshness), Error> {
-        self.get_with(namespace, id, Call::default()).await
+        self.get_with(namespace, id, Ask::default()).await
     }
 
     pub async fn invalidate(&self, namespace: &str, ids: impl IntoIterator<Item = u64>) {
-        self.engine.invalidate(namespace.as_bytes(), &keys(ids)).await.unwrap();
+        let keys = keys(ids);
+        let keys: Vec<_> = keys.iter().map(String::as_bytes).collect();
+        self.engine.invalidate(namespace.as_bytes(), &keys).await.unwrap();
     }
 }
 
-fn keys(ids: impl IntoIterator<Item = u64>) -> Vec<Bytes> {
-    ids.into_iter().map(|id| id.to_string().into()).collect()
+fn keys(ids: impl IntoIterator<Item = u64>) -> Vec<String> {
+    ids.into_iter().map(|id| id.to_string()).collect()
 }

@@ -2,7 +2,8 @@
 
 use super::frames::{Frames, ServerError, broken, take_counted};
 use crate::follow::log::Problem;
-use crate::origin::{Login, PostgresServer, Socket};
+use crate::origin::{Login, PostgresServer};
+use crate::socket::Socket;
 use bytes::{Buf, BytesMut};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};

@@ -2,7 +2,7 @@
 //! hold a message of any size.
 
 use crate::follow::log::Problem;
-use crate::origin::Socket;
+use crate::socket::Socket;
 use bytes::{Buf, BytesMut};
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, ReadHalf};

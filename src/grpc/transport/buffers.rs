@@ -3,10 +3,10 @@
 //! h2 would make a system call for every reply. Here it reads and writes only memory, and its connection fills and
 //! empties that once a turn. Both directions are bounded, so that no connection keeps the thread from the others.
 
-use crate::inbound::Socket;
+use crate::inbound::poll_read;
+use crate::socket::Socket;
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,12 +14,6 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 const WRITE_PER_TURN: usize = 128 << 10;
-pub const READ_PER_TURN: usize = 64 << 10;
-
-thread_local! {
-    /// Connections take turns with it, so an idle one has no buffer here.
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_PER_TURN]);
-}
 
 /// h2 owns one handle and the connection the other. Both run in one task, so the lock is never contended.
 /// It wakes nobody: the connection polls h2 again after filling or emptying it.
@@ -49,10 +43,7 @@ impl Buffers {
     ) -> Poll<io::Result<usize>> {
         let state = &mut *self.0.lock();
         if state.incoming.is_empty() {
-            state.incoming = ready!(SCRATCH.with_borrow_mut(|scratch| {
-                let mut read = ReadBuf::new(&mut scratch[..limit]);
-                Pin::new(socket).poll_read(cx, &mut read).map_ok(|()| Bytes::copy_from_slice(read.filled()))
-            }))?;
+            state.incoming = ready!(poll_read(socket, limit, cx, Bytes::copy_from_slice))?;
             state.ended = state.incoming.is_empty();
         }
         Poll::Ready(Ok(state.incoming.len()))

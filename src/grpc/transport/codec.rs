@@ -1,11 +1,13 @@
-//! prost's codec, without tonic's two 8 KiB buffers a call. It encodes answers as the engine gives them.
+//! A codec without tonic's two 8 KiB buffers a call. It hands requests on whole, and has prost encode the engine's answers.
 
-use crate::answer::{Answer, Freshness, Tier};
-use crate::pb::wire::{self, InvalidateNamespaceResponse, InvalidateResponse};
+use crate::answer::{Answer, Freshness, KeyResult, Tier};
+use crate::error::Error;
+use crate::grpc::status::failure;
+use crate::pb;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
-use std::marker::PhantomData;
+use smallvec::SmallVec;
 use tonic::Status;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
@@ -15,37 +17,61 @@ pub const PREFIX_BYTES: usize = 5;
 const REQUEST_BUFFER: usize = 64;
 const REPLY_BUFFER: usize = 512;
 
-/// The numbers of `BatchGetResponse.results` and `GetResponse.json` in `cache.proto`.
+/// The numbers of `results`, `MultiGetResult.answer` and `GetResponse.json` in `cache.proto`.
 const RESULTS_FIELD: u32 = 1;
+const ANSWER_FIELD: u32 = 1;
 const JSON_FIELD: u32 = 2;
 /// More than `put_head` writes for an answer.
-const HEAD_BYTES: usize = 32;
+const HEAD_BYTES: usize = 40;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A reply of `CacheService`. Those of the invalidations have no results.
+#[derive(Default)]
+pub struct Results {
+    pub shape: Shape,
+    /// Only those of a MultiGet are ever errors.
+    pub results: SmallVec<[KeyResult; 1]>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Shape {
+    #[default]
     Get,
     BatchGet,
+    MultiGet,
 }
 
 impl Shape {
-    /// Of the message that carries `answers`.
-    pub fn size(self, answers: &[Answer]) -> usize {
-        let sizes =
-            answers.iter().map(|answer| without_json(answer).encoded_len() + field_size(JSON_FIELD, answer.size()));
+    /// Of what `put_head` writes, and the JSON after it.
+    pub fn size(self, result: &KeyResult) -> usize {
+        let size = match result {
+            Ok(answer) => without_json(answer).encoded_len() + field_size(JSON_FIELD, answer.size()),
+            Err(error) => return failed(*error).encoded_len(),
+        };
         match self {
-            Self::Get => sizes.sum(),
-            Self::BatchGet => sizes.map(|size| field_size(RESULTS_FIELD, size)).sum(),
+            Self::Get => size,
+            Self::BatchGet => field_size(RESULTS_FIELD, size),
+            Self::MultiGet => field_size(RESULTS_FIELD, field_size(ANSWER_FIELD, size)),
         }
     }
 
-    /// Writes all of an answer but its JSON. That goes last, so that a large row can be sent from where it lies.
+    /// Writes all of a result but its JSON. That goes last, so that a large row can be sent from where it lies.
     #[inline(always)]
-    pub fn put_head(self, answer: &Answer, buffer: &mut impl BufMut) {
+    pub fn put_head(self, result: &KeyResult, buffer: &mut impl BufMut) {
+        let answer = match result {
+            Ok(answer) => answer,
+            Err(error) => return failed(*error).encode_raw(buffer),
+        };
         // prost writes a byte at a time, which is quicker into an array than into a buffer that can grow.
         let (message, mut head) = (without_json(answer), [0; HEAD_BYTES]);
         let mut unused = &mut head[..];
-        if self == Self::BatchGet {
-            begin_field(RESULTS_FIELD, message.encoded_len() + field_size(JSON_FIELD, answer.size()), &mut unused);
+        if self != Self::Get {
+            let size = message.encoded_len() + field_size(JSON_FIELD, answer.size());
+            if self == Self::MultiGet {
+                begin_field(RESULTS_FIELD, field_size(ANSWER_FIELD, size), &mut unused);
+                begin_field(ANSWER_FIELD, size, &mut unused);
+            } else {
+                begin_field(RESULTS_FIELD, size, &mut unused);
+            }
         }
         message.encode_raw(&mut unused);
         begin_field(JSON_FIELD, answer.size(), &mut unused);
@@ -65,105 +91,66 @@ fn field_size(number: u32, length: usize) -> usize {
     key_len(number) + encoded_len_varint(length as u64) + length
 }
 
+/// Messages that follow each other are merged, so this adds one result to those before it.
+#[cold]
+fn failed(error: Error) -> pb::MultiGetResponse {
+    let outcome = Some(pb::multi_get_result::Outcome::Failure(failure(error)));
+    pb::MultiGetResponse { results: vec![pb::MultiGetResult { outcome }] }
+}
+
 /// It names every field, so that a new one in `cache.proto` does not compile until it is filled.
-fn without_json(answer: &Answer) -> wire::GetResponse {
+#[inline(always)]
+fn without_json(answer: &Answer) -> pb::GetResponse {
     let tier = match answer.tier {
-        Tier::L1 => wire::Tier::L1,
-        Tier::L2 => wire::Tier::L2,
-        Tier::Origin => wire::Tier::Origin,
-        Tier::Filter => wire::Tier::Filter,
-        Tier::Fallback => wire::Tier::Fallback,
+        Tier::L1 => pb::Tier::L1,
+        Tier::L2 => pb::Tier::L2,
+        Tier::Origin => pb::Tier::Origin,
+        Tier::Filter => pb::Tier::Filter,
+        Tier::Fallback => pb::Tier::Fallback,
     };
     let freshness = match answer.freshness {
-        Freshness::Fresh => wire::Freshness::Fresh,
-        Freshness::Stale => wire::Freshness::Stale,
-        Freshness::Unverified => wire::Freshness::Unverified,
-        Freshness::Fallback => wire::Freshness::Fallback,
+        Freshness::Fresh => pb::Freshness::Fresh,
+        Freshness::Stale => pb::Freshness::Stale,
+        Freshness::Unverified => pb::Freshness::Unverified,
+        Freshness::Fallback => pb::Freshness::Fallback,
     };
-    wire::GetResponse {
+    pb::GetResponse {
         found: answer.json.is_some(),
-        json: Bytes::new(),
+        json: String::new(),
         tier: tier.into(),
         freshness: freshness.into(),
         age_ms: answer.age.as_millis() as u64,
     }
 }
 
-/// A reply of `CacheService`, which holds nothing but answers.
-pub trait Answers {
-    const SHAPE: Shape = Shape::Get;
+pub struct Lean;
 
-    fn answers(&self) -> &[Answer];
-}
-
-impl Answers for Answer {
-    fn answers(&self) -> &[Answer] {
-        std::slice::from_ref(self)
-    }
-}
-
-impl Answers for Vec<Answer> {
-    const SHAPE: Shape = Shape::BatchGet;
-
-    fn answers(&self) -> &[Answer] {
-        self
-    }
-}
-
-// These patterns stop compiling if a message gains a field, which would otherwise never be sent.
-impl Answers for InvalidateResponse {
-    fn answers(&self) -> &[Answer] {
-        let Self {} = self;
-        &[]
-    }
-}
-
-impl Answers for InvalidateNamespaceResponse {
-    fn answers(&self) -> &[Answer] {
-        let Self {} = self;
-        &[]
-    }
-}
-
-impl Answers for wire::SyncResponse {
-    fn answers(&self) -> &[Answer] {
-        let Self {} = self;
-        &[]
-    }
-}
-
-pub struct Lean<Reply, Request>(PhantomData<fn() -> (Reply, Request)>);
-
-impl<Reply, Request> Default for Lean<Reply, Request> {
-    fn default() -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<Reply: Answers + Send + 'static, Request: Message + Default + 'static> Codec for Lean<Reply, Request> {
-    type Encode = Reply;
-    type Decode = Request;
+impl Codec for Lean {
+    type Encode = Results;
+    type Decode = Bytes;
     type Encoder = Self;
     type Decoder = Self;
 
     fn encoder(&mut self) -> Self {
-        Self::default()
+        Self
     }
 
     fn decoder(&mut self) -> Self {
-        Self::default()
+        Self
     }
 }
 
-impl<Reply: Answers, Request> Encoder for Lean<Reply, Request> {
-    type Item = Reply;
+impl Encoder for Lean {
+    type Item = Results;
     type Error = Status;
 
-    fn encode(&mut self, reply: Reply, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.reserve(reply.answers().iter().map(|answer| HEAD_BYTES + answer.size()).sum());
-        for answer in reply.answers() {
-            Reply::SHAPE.put_head(answer, buffer);
-            buffer.put_slice(answer.json.as_deref().unwrap_or_default());
+    fn encode(&mut self, reply: Results, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.reserve(reply.results.iter().flatten().map(|answer| HEAD_BYTES + answer.size()).sum());
+        for result in &reply.results {
+            reply.shape.put_head(result, buffer);
+            if let Ok(Answer { json: Some(json), .. }) = result {
+                buffer.put_slice(json);
+            }
         }
         Ok(())
     }
@@ -173,13 +160,12 @@ impl<Reply: Answers, Request> Encoder for Lean<Reply, Request> {
     }
 }
 
-impl<Reply, Request: Message + Default> Decoder for Lean<Reply, Request> {
-    type Item = Request;
+impl Decoder for Lean {
+    type Item = Bytes;
     type Error = Status;
 
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Request>, Status> {
-        let message = buffer.copy_to_bytes(buffer.remaining());
-        Request::decode(message).map(Some).map_err(|error| Status::internal(error.to_string()))
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
     }
 
     fn buffer_settings(&self) -> BufferSettings {
@@ -190,32 +176,38 @@ impl<Reply, Request: Message + Default> Decoder for Lean<Reply, Request> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use pb::multi_get_result::Outcome;
     use std::time::Duration;
 
-    fn encode(answer: &Answer, shape: Shape) -> Vec<u8> {
+    fn encode(result: KeyResult, shape: Shape) -> Vec<u8> {
         let mut bytes = Vec::new();
-        shape.put_head(answer, &mut bytes);
-        bytes.put_slice(answer.json.as_deref().unwrap_or_default());
-        assert_eq!(bytes.len(), shape.size(std::slice::from_ref(answer)));
+        shape.put_head(&result, &mut bytes);
+        bytes.put(result.clone().ok().and_then(|answer| answer.json).unwrap_or_default());
+        assert_eq!(bytes.len(), shape.size(&result));
         bytes
     }
 
     #[test]
-    fn prost_reads_back_every_answer() {
-        let (mut batch, mut results) = (Vec::new(), Vec::new());
-        for size in [0, 1, 119, 120, 127, 128, 16_383, 16_384, 3 << 20] {
+    fn prost_reads_back_every_result() {
+        let (mut batch, mut multi, mut results, mut outcomes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for size in [0, 1, 117, 119, 120, 127, 128, 16_383, 16_384, 3 << 20] {
             for age_ms in [0, 128, 50 * 365 * 86_400_000] {
-                let (found, json) = (size > 0, Bytes::from(vec![b'x'; size]));
+                let (found, json) = (size > 0, "x".repeat(size));
                 let (tier, freshness, age) = (Tier::Fallback, Freshness::Unverified, Duration::from_millis(age_ms));
-                let answer = Answer { json: found.then(|| json.clone()), tier, freshness, age };
-                let (tier, freshness) = (wire::Tier::Fallback.into(), wire::Freshness::Unverified.into());
-                let expected = wire::GetResponse { found, json, tier, freshness, age_ms };
-                assert!(wire::GetResponse::decode(&*encode(&answer, Shape::Get)).unwrap() == expected);
-                batch.extend(encode(&answer, Shape::BatchGet));
+                let answer =
+                    Answer { json: found.then(|| json.clone().into()), tier, freshness, age, ..Answer::default() };
+                let (tier, freshness) = (pb::Tier::Fallback.into(), pb::Freshness::Unverified.into());
+                let expected = pb::GetResponse { found, json, tier, freshness, age_ms };
+                assert!(pb::GetResponse::decode(&*encode(Ok(answer.clone()), Shape::Get)).unwrap() == expected);
+                batch.extend(encode(Ok(answer.clone()), Shape::BatchGet));
+                multi.extend([Ok(answer), Err(Error::OriginDown)].map(|it| encode(it, Shape::MultiGet)).concat());
+                outcomes.extend([Outcome::Answer(expected.clone()), Outcome::Failure(failure(Error::OriginDown))]);
                 results.push(expected);
             }
         }
         // Naming every field makes a new one an error here.
-        assert!(wire::BatchGetResponse::decode(&*batch).unwrap() == wire::BatchGetResponse { results });
+        assert!(pb::BatchGetResponse::decode(&*batch).unwrap() == pb::BatchGetResponse { results });
+        let results = outcomes.into_iter().map(|outcome| pb::MultiGetResult { outcome: Some(outcome) }).collect();
+        assert!(pb::MultiGetResponse::decode(&*multi).unwrap() == pb::MultiGetResponse { results });
     }
 }

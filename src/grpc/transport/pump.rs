@@ -3,11 +3,12 @@
 //! A turn goes in stages: read, parse, run the calls, encode, write. All of them together overflow the CPU's
 //! instruction cache, so it pays to do one stage for many calls before the next.
 
-use super::buffers::{Buffers, Gathered, READ_PER_TURN};
+use super::buffers::{Buffers, Gathered};
 use super::faults;
 use super::reply::{Piece, STREAM_BYTES};
 use super::stream::{self, Answering};
-use crate::inbound::{Account, Activity, Connection, Socket};
+use crate::inbound::{Account, Activity, Connection, MOST_READ, linger};
+use crate::socket::Socket;
 use futures_util::FutureExt;
 use h2::RecvStream;
 use h2::server::{Handshake, SendResponse};
@@ -19,7 +20,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 
 const MAX_HEADER_BYTES: u32 = 16 << 10;
@@ -33,12 +33,11 @@ const SMALL_WRITE: usize = 4 << 10;
 /// The frames of a Get whose headers the client has sent before.
 const SMALL_CALL: usize = 40;
 /// The most calls that one read can bring, each as a HEADERS frame and a RST_STREAM.
-const CALLS_PER_TURN: usize = READ_PER_TURN / (9 + 13);
+const CALLS_PER_TURN: usize = MOST_READ / (9 + 13);
 /// The most that h2 charges for a small DATA frame until it is read.
 const DATA_FRAME_COST: usize = 256;
 /// About a dozen calls, which are answered before more are parsed, so that h2's tables need not grow.
 const READ_WHEN_SCARCE: usize = 512;
-const LINGER: Duration = Duration::from_secs(2);
 
 /// The waker that h2 is given.
 struct Wakeup {
@@ -137,7 +136,7 @@ pub async fn pump(
                 http.go_away();
                 wakeup.due.store(true, SeqCst);
             }
-            let limit = if account.may_grow() { READ_PER_TURN } else { READ_WHEN_SCARCE };
+            let limit = if account.may_grow() { MOST_READ } else { READ_WHEN_SCARCE };
             match buffers.poll_fill(&mut socket, limit, cx) {
                 Poll::Pending if wakeup.due.load(SeqCst) => Poll::Ready(Ok(0)),
                 read => read,
@@ -210,13 +209,4 @@ async fn send(stream: &mut Box<dyn Socket>, bytes: Vec<u8>, account: &Account, a
         sent
     });
     sent.await
-}
-
-/// Reads until the client closes. Closing with bytes unread would reset the connection, and lose the last replies.
-async fn linger(mut stream: Box<dyn Socket>) -> io::Result<()> {
-    let closing = async move {
-        stream.shutdown().await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
-    };
-    Box::pin(tokio::time::timeout(LINGER, closing)).await?
 }

@@ -1,7 +1,7 @@
 //! Reply bodies, whose pieces count against their connection until they have left.
 
-use super::codec::{Answers, PREFIX_BYTES, Shape};
-use crate::answer::Answer;
+use super::codec::{PREFIX_BYTES, Results, Shape};
+use crate::answer::KeyResult;
 use crate::inbound::{Account, Room};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http_body::{Body, Frame};
@@ -21,20 +21,23 @@ pub const STREAM_BYTES: usize = 2 << 10;
 pub struct LargeReply {
     shape: Shape,
     prefix: Bytes,
-    answers: std::vec::IntoIter<Answer>,
+    results: std::vec::IntoIter<KeyResult>,
     row: Bytes,
     room: Arc<Room>,
 }
 
 impl LargeReply {
-    /// An empty message for tonic, which `Reply::new` replaces.
-    pub fn response<T: Answers + Default>(answers: Vec<Answer>, room: Room) -> Response<T> {
+    /// With room, tonic gets an empty message, which `Reply::new` replaces.
+    #[inline]
+    pub fn response_if_it_has(room: Option<Room>, reply: Results) -> Response<Results> {
+        let Some(room) = room else { return Response::new(reply) };
+        let Results { shape, results } = reply;
         let mut prefix = BytesMut::with_capacity(PREFIX_BYTES);
         prefix.put_u8(0);
-        prefix.put_u32(T::SHAPE.size(&answers) as u32);
-        let (prefix, answers, room) = (prefix.freeze(), answers.into_iter(), Arc::new(room));
-        let mut response = Response::new(T::default());
-        response.extensions_mut().insert(Self { shape: T::SHAPE, prefix, answers, row: Bytes::new(), room });
+        prefix.put_u32(results.iter().map(|result| shape.size(result)).sum::<usize>() as u32);
+        let (prefix, results, room) = (prefix.freeze(), results.into_vec().into_iter(), Arc::new(room));
+        let mut response = Response::new(Results::default());
+        response.extensions_mut().insert(Self { shape, prefix, results, row: Bytes::new(), room });
         response
     }
 
@@ -45,10 +48,10 @@ impl LargeReply {
         let mut piece = BytesMut::from(&std::mem::take(&mut self.prefix)[..]);
         while piece.len() < PIECE_BYTES
             && self.row.is_empty()
-            && let Some(answer) = self.answers.next()
+            && let Some(result) = self.results.next()
         {
-            self.shape.put_head(&answer, &mut piece);
-            let json = answer.json.unwrap_or_default();
+            self.shape.put_head(&result, &mut piece);
+            let json = result.ok().and_then(|answer| answer.json).unwrap_or_default();
             if json.len() > COPIED_BYTES { self.row = json } else { piece.put_slice(&json) }
         }
         if !piece.is_empty() {

@@ -1,7 +1,7 @@
 //! One call's HTTP/2 stream: its request body, and the sending of its reply.
 
 use super::reply::{Piece, Reply};
-use crate::inbound::Account;
+use crate::inbound::{Account, CALL_BYTES};
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use h2::server::SendResponse;
@@ -12,9 +12,6 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-
-/// The task, futures and h2 stream of a call that has to wait.
-const CALL_BYTES: usize = 5 << 10;
 
 pub type Answering = BoxFuture<'static, Response<tonic::body::Body>>;
 

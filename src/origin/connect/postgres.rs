@@ -4,7 +4,7 @@ mod rules;
 mod settings;
 mod socket;
 
-pub use socket::{Login, Socket};
+pub use socket::Login;
 
 use super::relay::{Protocol, Relay, Target};
 use super::tls::{Mode, Tls};
@@ -12,6 +12,7 @@ use super::{cause, parameters};
 use crate::config::{SEVERAL_HOSTS, Secret};
 use crate::origin::driver::postgres::PostgresConnection;
 use crate::origin::failure::Failure;
+use crate::socket::Socket;
 use settings::Settings;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};

@@ -4,7 +4,7 @@ use super::ledger;
 use super::traffic::{AfterCommit, Traffic};
 use super::witnesses::{self, Witnesses};
 use crate::support::database::Database;
-use crate::support::gateway::{Gateway, Setup, shop_config};
+use crate::support::gateway::{EVERY_PROTOCOL, Gateway, Setup, shop_config};
 use crate::support::process::eventually;
 use crate::support::shop::lease_becomes;
 use cachegate::config::Driver;
@@ -55,7 +55,7 @@ impl Fleet {
         let witnesses = Witnesses::create(database.clone()).await;
         let mut replicas = Vec::new();
         for topology in topologies {
-            let config = format!("{origin}redis:\n  {topology}\n");
+            let config = format!("{origin}redis:\n  {topology}\n{EVERY_PROTOCOL}");
             let mut setup = Setup::new(&config);
             let slow = SLOW.replace("SLEEP", if database.driver == Driver::Postgres { "pg_sleep" } else { "SLEEP" });
             for (namespace, policy) in

@@ -1,26 +1,24 @@
-//! Writers that commit and then call Invalidate or Sync, and readers on every replica.
+//! Writers that commit and then call Invalidate or Sync, and readers on every replica, each over every protocol.
 
 use super::ledger::{KEYS, Ledger, WRITTEN};
+use crate::support::caller::{CUT_OFF, Caller, Protocol, Write};
 use crate::support::database::Database;
 use crate::support::gateway::Gateway;
 use crate::support::process::eventually;
-use cachegate::pb::cache_service_client::CacheServiceClient;
 use cachegate::pb::{self, Freshness, Tier};
 use fastrand::Rng;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
-use tonic::transport::Channel;
+use tokio::time::timeout;
 
-const WRITERS: usize = 4;
-const READERS_PER_REPLICA: usize = 3;
+const PROTOCOLS: [Protocol; 4] = [Protocol::Grpc, Protocol::MultiGet, Protocol::Resp, Protocol::Http];
+const WRITERS: usize = PROTOCOLS.len();
 
 /// Longer than a lease, and short enough that a writer soon leaves a replica that is stopped.
 const INVALIDATE_TIMEOUT: Duration = Duration::from_millis(2500);
 const AFTER_FAILURE: Duration = Duration::from_millis(20);
-
-type Client = CacheServiceClient<Channel>;
 
 /// Answers are counted only for keys that are written, since no other can be outdated.
 #[derive(Debug, Default)]
@@ -46,7 +44,6 @@ pub enum AfterCommit {
 struct Shared {
     after_commit: AfterCommit,
     database: Arc<Database>,
-    clients: Vec<Client>,
     ledger: Ledger,
     counts: Counts,
     violations: parking_lot::Mutex<Vec<String>>,
@@ -59,15 +56,20 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn start(database: Arc<Database>, replicas: &[Gateway], after_commit: AfterCommit, seed: u64) -> Self {
-        let clients = replicas.iter().map(Gateway::cache).collect();
         let (counts, violations) = Default::default();
-        let shared = Arc::new(Shared { after_commit, database, clients, ledger: Ledger::new(), counts, violations });
+        let shared = Arc::new(Shared { after_commit, database, ledger: Ledger::new(), counts, violations });
         let (mut tasks, mut random) = (JoinSet::new(), Rng::with_seed(seed));
-        for writer in 0..WRITERS {
-            tasks.spawn(shared.clone().keep_writing(writer, random.fork()));
-        }
-        for reader in 0..READERS_PER_REPLICA * replicas.len() {
-            tasks.spawn(shared.clone().keep_reading(reader % replicas.len(), random.fork()));
+        for (writer, protocol) in PROTOCOLS.into_iter().enumerate() {
+            let callers = replicas.iter().map(|replica| Caller::new(replica, protocol)).collect();
+            tasks.spawn(shared.clone().keep_writing(writer, callers, random.fork()));
+            for (index, replica) in replicas.iter().enumerate() {
+                tasks.spawn(shared.clone().keep_reading(
+                    index,
+                    protocol,
+                    Caller::new(replica, protocol),
+                    random.fork(),
+                ));
+            }
         }
         Self { tasks, shared }
     }
@@ -101,15 +103,21 @@ impl Traffic {
 }
 
 impl Shared {
-    async fn keep_writing(self: Arc<Self>, writer: usize, mut random: Rng) {
-        let mut replica = writer;
+    /// `callers` has one for each replica.
+    async fn keep_writing(self: Arc<Self>, writer: usize, mut callers: Vec<Caller>, mut random: Rng) {
+        let mut replica = writer % callers.len();
         loop {
             let key = random.usize(..WRITTEN / WRITERS) * WRITERS + writer;
             self.ledger.write(&self.database, key).await;
-            let whole = random.u32(..200) == 0;
+            let text = key.to_string();
+            let (namespace, call) = match self.after_commit {
+                AfterCommit::Sync => ("", Write::Sync),
+                AfterCommit::Invalidate if random.u32(..200) == 0 => ("quick", Write::Flush),
+                AfterCommit::Invalidate => ("quick", Write::Invalidate(&text)),
+            };
             // As an application would, it stays with one replica until that fails.
-            while !self.make_final(replica % self.clients.len(), key, whole).await {
-                replica += 1;
+            while timeout(INVALIDATE_TIMEOUT, callers[replica].write(namespace, call)).await != Ok(Ok(())) {
+                replica = (replica + 1) % callers.len();
                 tokio::time::sleep(AFTER_FAILURE).await;
             }
             self.ledger.acknowledge(key, Instant::now());
@@ -117,22 +125,7 @@ impl Shared {
         }
     }
 
-    async fn make_final(&self, replica: usize, key: usize, whole: bool) -> bool {
-        let (mut client, namespace) = (self.clients[replica].clone(), "quick".to_owned());
-        let call = async {
-            match (self.after_commit, whole) {
-                (AfterCommit::Sync, _) => client.sync(pb::SyncRequest::default()).await.is_ok(),
-                (_, true) => client.invalidate_namespace(pb::InvalidateNamespaceRequest { namespace }).await.is_ok(),
-                (_, false) => {
-                    client.invalidate(pb::InvalidateRequest { namespace, keys: vec![key.to_string()] }).await.is_ok()
-                }
-            }
-        };
-        tokio::time::timeout(INVALIDATE_TIMEOUT, call).await == Ok(true)
-    }
-
-    async fn keep_reading(self: Arc<Self>, replica: usize, mut random: Rng) {
-        let mut client = self.clients[replica].clone();
+    async fn keep_reading(self: Arc<Self>, replica: usize, protocol: Protocol, mut caller: Caller, mut random: Rng) {
         loop {
             let (namespace, count, among) = match random.u8(..8) {
                 0 => ("slow", 4, WRITTEN),
@@ -140,19 +133,20 @@ impl Shared {
                 2 | 3 => ("quick", 1, WRITTEN),
                 _ => ("quick", 100, KEYS),
             };
+            // HTTP has a request for each key, and what is owed is noted once.
+            let (count, among) = if protocol == Protocol::Http { (1, WRITTEN) } else { (count, among) };
             let keys: Vec<_> = (0..count).map(|_| random.usize(..among)).collect();
-            let require_fresh = random.u8(..20) == 0;
-            let texts = keys.iter().map(usize::to_string).collect();
-            let request =
-                pb::BatchGetRequest { namespace: namespace.into(), keys: texts, require_fresh, allow_fallback: false };
+            let require_fresh = protocol == Protocol::Grpc && random.u8(..10) == 0;
+            let texts: Vec<_> = keys.iter().map(usize::to_string).collect();
             let starts = Instant::now();
             let owed: Vec<_> = keys.iter().map(|key| self.ledger.owed(*key, starts)).collect();
-            let answers = match client.batch_get(request).await {
-                Ok(reply) => reply.into_inner().results,
-                Err(status) => {
-                    // The origin is healthy, so only a gateway's death may fail a call. Its own errors have details.
-                    if !status.details().is_empty() {
-                        self.violations.lock().push(format!("replica {replica} failed a Get: {status}"));
+            caller.require_fresh(require_fresh);
+            let answers = match caller.read(namespace, &texts).await {
+                Ok(answers) => answers,
+                Err(reason) => {
+                    // The origin is healthy, so only a gateway's death may fail a call.
+                    if reason != CUT_OFF {
+                        self.violations.lock().push(format!("replica {replica} failed a {protocol:?} read: {reason}"));
                     }
                     self.counts.calls_cut_off.fetch_add(1, Relaxed);
                     tokio::time::sleep(AFTER_FAILURE).await;
@@ -168,7 +162,7 @@ impl Shared {
                 if !is_allowed || (require_fresh && answer.freshness() != Freshness::Fresh) {
                     self.violations
                         .lock()
-                        .push(format!("replica {replica} owed {namespace}/{key} {owed:?}: {answer:?}"));
+                        .push(format!("replica {replica} owed {protocol:?} {namespace}/{key} {owed:?}: {answer:?}"));
                 }
                 if key < WRITTEN {
                     self.count(&answer);

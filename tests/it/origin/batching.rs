@@ -12,6 +12,7 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 
 on_each_database!(batched_answers_equal_unbatched_ones, one_keys_error_fails_no_other, a_batch_of_large_rows_is_split);
+on_each_database!(nested_rows_are_batched_unless_the_aggregate_is_the_outer_querys);
 on_each_server!(misses_share_queries, a_held_query_does_not_hold_up_its_namespace);
 
 const SPELLINGS: &[&str] =
@@ -25,6 +26,8 @@ const QUERIES: &[(bool, &str)] = &[
     (true, "SELECT id, label FROM tag RIGHT JOIN item ON tag.item = id AND label > 2 WHERE {} ORDER BY id, label"),
     (true, "SELECT id, (SELECT label FROM tag WHERE item = id ORDER BY 1 LIMIT 1) AS l FROM item WHERE {} ORDER BY id"),
     (true, "SELECT id FROM (SELECT * FROM item ORDER BY id LIMIT 25) AS firsts WHERE {} ORDER BY id"),
+    (true, "SELECT id, (SELECT COUNT(*) + MAX(label) FROM tag WHERE item = id) AS c FROM item WHERE {} ORDER BY id"),
+    (true, "SELECT id FROM item WHERE {} AND 0 < (SELECT SUM(label + n) FROM tag WHERE item = id) ORDER BY id"),
     (false, "SELECT id FROM item WHERE {} ORDER BY id LIMIT 2"),
     (false, "SELECT COUNT(*) AS c, MAX(id) AS m FROM item WHERE {}"),
     (false, "SELECT id % 2 AS odd, COUNT(*) AS c FROM item WHERE {} GROUP BY id % 2 ORDER BY 1"),
@@ -94,6 +97,28 @@ async fn batched_answers_equal_unbatched_ones(database: Database) {
         }
     }
     assert!(found > 1000, "only {found} keys had rows");
+}
+
+async fn nested_rows_are_batched_unless_the_aggregate_is_the_outer_querys(database: Database) {
+    database.create_products(200).await;
+    database.execute("CREATE TABLE tag AS SELECT id / 2 AS product, name AS label FROM product WHERE id % 2 = 0").await;
+    let nested = match database.driver {
+        Driver::MySql => "JSON_ARRAYAGG(JSON_OBJECT('label', label))",
+        Driver::Postgres => "json_agg(json_build_object('label', label) ORDER BY label)",
+        Driver::Sqlite => "json_group_array(json_object('label', label))",
+    };
+    let origin = origin(&database.origin_config());
+    for (selected, queries) in [
+        (format!("id, (SELECT {nested} FROM tag WHERE product = p.id) AS tags"), 1),
+        ("(SELECT max(id) FROM tag LIMIT 1) AS most".into(), 200),
+    ] {
+        let policy = policy(&format!("SELECT {selected} FROM product p WHERE id = :key"), KeyType::Int);
+        let expected = Namespace::on(&origin, Policy { batch: false, ..policy.clone() }).fetch(1..=200).await;
+        let automatic = Namespace::on(&origin, policy);
+        assert_eq!(automatic.fetch(1..=200).await, expected, "{selected}");
+        assert!(expected.iter().all(Result::is_ok) && expected[0] != expected[1], "{:?}", &expected[..2]);
+        assert_eq!(automatic.counts().sent, queries, "{selected}");
+    }
 }
 
 async fn misses_share_queries(database: Database) {

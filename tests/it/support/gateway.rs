@@ -1,5 +1,7 @@
 //! The real binary, serving a config and policies from a temporary folder.
 
+use super::caller::Protocol;
+use super::http1::{Http1, HttpReply};
 use super::process::{Process, eventually, free_port};
 use cachegate::pb::admin_service_client::AdminServiceClient;
 use cachegate::pb::cache_service_client::CacheServiceClient;
@@ -8,13 +10,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
 /// The policy for `Database::create_products`, on an origin named `shop`. Append further lines to it.
 pub const PRODUCT: &str = "origin: shop\nquery: SELECT id, name FROM product WHERE id = :key\nkey: {type: int}\n";
+
+/// Lines of a config that turn on the Redis protocol and HTTP.
+pub const EVERY_PROTOCOL: &str = "resp:\n  listen: 127.0.0.1:${RESP_PORT}\nhttp:\n  listen: 127.0.0.1:${HTTP_PORT}\n";
 
 /// A config with the one origin `shop`, whose timeout a busy machine does not reach. Append further lines to it.
 pub fn shop_config(url: &str) -> String {
@@ -41,6 +44,8 @@ pub struct Setup {
     token: Option<String>,
     port: u16,
     admin_port: u16,
+    resp_port: u16,
+    http_port: u16,
 }
 
 impl Setup {
@@ -53,10 +58,12 @@ impl Setup {
                 config += &format!("\n{field} 127.0.0.1:${{{port}}}\n");
             }
         }
-        let (folder, port, admin_port) = (TempDir::new().unwrap(), free_port(), free_port());
+        let (folder, ports) = (TempDir::new().unwrap(), [(); 4].map(|()| free_port()));
         fs::create_dir(folder.path().join("namespaces")).unwrap();
-        let setup = Self { folder, env: Vec::new(), token: None, port, admin_port };
-        setup.env("PORT", &port.to_string()).env("ADMIN_PORT", &admin_port.to_string()).file("cachegate.yaml", &config)
+        let names = ["PORT", "ADMIN_PORT", "RESP_PORT", "HTTP_PORT"].map(String::from);
+        let env = names.into_iter().zip(ports.map(|port| port.to_string())).collect();
+        let [port, admin_port, resp_port, http_port] = ports;
+        Self { folder, env, token: None, port, admin_port, resp_port, http_port }.file("cachegate.yaml", &config)
     }
 
     pub fn policy(self, namespace: &str, text: &str) -> Self {
@@ -125,13 +132,6 @@ fn endpoint(port: u16) -> Endpoint {
     Endpoint::from_shared(format!("http://127.0.0.1:{port}")).unwrap()
 }
 
-pub struct HttpReply {
-    pub status: u16,
-    /// The status line and headers.
-    pub head: String,
-    pub body: String,
-}
-
 pub struct Gateway {
     pub process: Process,
     channel: Channel,
@@ -163,6 +163,14 @@ impl Gateway {
 
     pub fn port(&self) -> u16 {
         self.setup.port
+    }
+
+    pub fn port_for(&self, protocol: Protocol) -> u16 {
+        match protocol {
+            Protocol::Grpc | Protocol::MultiGet => self.setup.port,
+            Protocol::Resp => self.setup.resp_port,
+            Protocol::Http => self.setup.http_port,
+        }
     }
 
     pub fn admin_port(&self) -> u16 {
@@ -271,16 +279,7 @@ impl Gateway {
 
     /// `headers` are whole lines, such as `Host: example.org`. `None` if nothing answers.
     pub async fn try_http_get(&self, path: &str, headers: &[&str]) -> Option<HttpReply> {
-        let host = format!("Host: 127.0.0.1:{}", self.admin_port());
-        let host = (!headers.iter().any(|line| line.to_lowercase().starts_with("host:"))).then_some(host.as_str());
-        let headers: String = headers.iter().copied().chain(host).flat_map(|line| [line, "\r\n"]).collect();
-        let mut socket = TcpStream::connect(("127.0.0.1", self.admin_port())).await.ok()?;
-        // HTTP/1.0, so that the body is never chunked and ends with the connection.
-        socket.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).await.ok()?;
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply).await.ok()?;
-        let (head, body) = reply.split_once("\r\n\r\n")?;
-        Some(HttpReply { status: head.split(' ').nth(1)?.parse().ok()?, head: head.into(), body: body.into() })
+        Http1::try_connect(self.admin_port()).await.ok()?.try_call(&format!("GET {path}"), headers).await.ok()
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::config::Secret;
 use crate::origin::connect::relay::without_brackets;
 use crate::origin::connect::tls::{Mode, Tls};
+use crate::socket::Socket;
 use bytes::BytesMut;
 use percent_encoding::percent_decode_str;
 use rustls_pki_types::ServerName;
@@ -11,13 +12,9 @@ use sqlx::postgres::PgConnectOptions;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
-
-pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for Stream {}
 
 pub struct Login {
     pub user: String,
