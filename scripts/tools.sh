@@ -6,7 +6,7 @@ tools=$PWD/target/tools
 PATH=$tools/python/bin:$PWD/node_modules/.bin:$PATH:$tools/conda/bin
 
 debian_packages=(
-    shellcheck prometheus chromium fonts-dejavu-core redis-server openssl
+    shellcheck prometheus chromium fonts-dejavu-core redis-server openssl curl nginx-light sqlite3
     protobuf-compiler golang-go golang-google-grpc-dev protoc-gen-go-1-3
     golang-github-golang-groupcache-dev golang-github-gomodule-redigo-dev golang-github-go-sql-driver-mysql-dev
     default-jdk-headless checkstyle libgrpc-java protobuf-compiler-grpc-java-plugin libprotobuf-java

@@ -22,6 +22,7 @@ class Load:
     rate: int = 0  # keys a second; 0 for as many as are answered
     absent: bool = False  # whether the right answer is "no such row"
     never_read: bool = False
+    multi_get: bool = False  # in place of BatchGet, each key in the namespace of its id
 
     def warm_up(self) -> "Load":
         """Reads each of this load's keys once."""
@@ -76,6 +77,6 @@ SCENARIOS = {
     "l1-get-unpipelined": Scenario("l1", Load(50, 1, 1, 20_000, order="zipf"), "groupcache", 2.0),
     "l1-batch": Scenario("l1", Load(8, 4, 100, 20_000, order="zipf"), "groupcache", 5.0),
     "l2-get": Scenario("l2", Load(8, 32, 1, 20_000, order="uniform"), "aside", 4.0),
-    "l2-batch": Scenario("l2", Load(8, 4, 100, 20_000, order="uniform"), "aside", 1.0),
-    "cold-get": Scenario("origin", Load(8, 32, 1, 200_000, order="once"), "aside", 5.0),
+    "l2-batch": Scenario("l2", Load(8, 4, 100, 20_000, order="uniform"), "aside", 1.3),
+    "cold-get": Scenario("origin", Load(8, 32, 1, 200_000, order="once"), "aside", 9.0),
 }

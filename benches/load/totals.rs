@@ -28,8 +28,12 @@ impl Totals {
             return;
         }
         self.read_micros.push(micros);
-        let batched = call.method == Method::BatchGet;
-        let answers = if batched { fields(message).map(|field| field.2).collect() } else { vec![message] };
+        let results = fields(message).map(|field| field.2);
+        let answers: Vec<_> = match call.method {
+            Method::BatchGet => results.collect(),
+            Method::MultiGet => results.flat_map(fields).map(|outcome| outcome.2).collect(),
+            _ => vec![message],
+        };
         for (index, id) in call.ids.iter().enumerate() {
             let (mut row, mut tier): (&[u8], _) = (b"", 0);
             for (number, value, bytes) in fields(answers.get(index).copied().unwrap_or_default()) {

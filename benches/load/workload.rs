@@ -7,6 +7,7 @@ use std::time::Instant;
 pub enum Method {
     Get,
     BatchGet,
+    MultiGet,
     Invalidate,
 }
 
@@ -15,6 +16,7 @@ impl Method {
         match self {
             Self::Get => "/cachegate.v1.CacheService/Get",
             Self::BatchGet => "/cachegate.v1.CacheService/BatchGet",
+            Self::MultiGet => "/cachegate.v1.CacheService/MultiGet",
             Self::Invalidate => "/cachegate.v1.CacheService/Invalidate",
         }
     }
@@ -52,6 +54,7 @@ pub struct Workload {
     /// What stands before and after the id in a key.
     template: (String, String),
     batch: u64,
+    multi_get: bool,
     first: u64,
     keys: u64,
     order: Order,
@@ -80,6 +83,7 @@ impl Workload {
             namespaces: options.0["namespaces"].split(',').map(String::from).collect(),
             template: (before.into(), after.into()),
             batch: options.number("batch"),
+            multi_get: options.number("multi_get") == 1,
             first: options.number("first"),
             keys: options.number("keys"),
             order,
@@ -95,6 +99,7 @@ impl Workload {
         match (self.invalidate_percent, self.batch) {
             (100, _) => Method::Invalidate,
             (_, 1) => Method::Get,
+            _ if self.multi_get => Method::MultiGet,
             _ => Method::BatchGet,
         }
     }
@@ -111,18 +116,26 @@ impl Workload {
         let writes = !first && self.invalidate_percent > 0 && self.next_random() % 100 < self.invalidate_percent;
         let method = if writes { Method::Invalidate } else { self.usual_method() };
         let ids: Vec<_> = (0..self.batch).map_while(|_| self.next_id()).collect();
-        let namespace = &self.namespaces[*ids.first()? as usize % self.namespaces.len()];
-        let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
-        let mut message = vec![0, 0, 0, 0, 0, 0x0a, namespace.len() as u8];
-        message.extend(namespace.as_bytes());
-        for id in &ids {
-            let pieces = [&self.template.0, id, &self.template.1];
-            message.extend([0x12, pieces.iter().map(|piece| piece.len() as u8).sum()]);
-            pieces.iter().for_each(|piece| message.extend(piece.as_bytes()));
+        let namespace_of = |id: u64| &self.namespaces[id as usize % self.namespaces.len()];
+        let names: Vec<_> = ids.iter().map(u64::to_string).collect();
+        let key_of = |name| [self.template.0.as_str(), name, &self.template.1];
+        let mut message = vec![0; 5];
+        let first_namespace = namespace_of(*ids.first()?);
+        if method == Method::MultiGet {
+            for (id, name) in ids.iter().zip(&names) {
+                let start = message.len();
+                message.extend([0x0a, 0]);
+                put_text(&mut message, 1, &[namespace_of(*id)]);
+                put_text(&mut message, 2, &key_of(name));
+                message[start + 1] = (message.len() - start - 2) as u8;
+            }
+        } else {
+            put_text(&mut message, 1, &[first_namespace]);
+            names.iter().for_each(|name| put_text(&mut message, 2, &key_of(name)));
         }
         let length = message.len() as u32 - 5;
         message[1..5].copy_from_slice(&length.to_be_bytes());
-        Some((Call { method, ids, started: Instant::now(), body: Vec::new() }, message))
+        Some((Call { method, ids: names, started: Instant::now(), body: Vec::new() }, message))
     }
 
     fn next_random(&mut self) -> u64 {
@@ -144,4 +157,10 @@ impl Workload {
         };
         Some(rank * 1_000_003 % self.keys + self.first)
     }
+}
+
+/// A protobuf string of under 128 bytes.
+fn put_text(message: &mut Vec<u8>, field: u8, pieces: &[&str]) {
+    message.extend([field << 3 | 2, pieces.iter().map(|piece| piece.len() as u8).sum()]);
+    pieces.iter().for_each(|piece| message.extend(piece.as_bytes()));
 }

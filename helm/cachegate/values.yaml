@@ -10,7 +10,7 @@ fullnameOverride: ""
 # More than one needs `config.redis`.
 replicaCount: 1
 
-# cachegate.yaml, less `listen`, `admin_listen`, `namespaces_dir` and `tls`, which the chart sets.
+# cachegate.yaml, less the listen addresses, `namespaces_dir` and `tls`, which the chart sets.
 # A change rolls the pods. It lands in a ConfigMap, so write each password as ${NAME} and set NAME under `env`.
 config:
   origins: {}
@@ -37,7 +37,7 @@ token:
   existingSecret: ""
 
 tls:
-  # A Secret with tls.crt and tls.key, which turns TLS on for gRPC. A renewal restarts nothing.
+  # A Secret with tls.crt and tls.key, which turns TLS on for every protocol. A renewal restarts nothing.
   # `helm test` expects a ca.crt in it too, and the name FULLNAME.NAMESPACE.svc in the certificate.
   existingSecret: ""
   # Require a client certificate signed by the Secret's ca.crt.
@@ -59,6 +59,9 @@ listenHost: 0.0.0.0
 ports:
   grpc: 50051
   admin: 9464
+  # The Redis protocol and HTTP are off until they have a port.
+  # resp: 6380
+  # http: 8080
 service:
   type: ClusterIP
   annotations: {}
@@ -84,6 +87,7 @@ podDisruptionBudget:
 # Limits ingress. Each list holds NetworkPolicy peers; an empty one admits nobody.
 networkPolicy:
   enabled: false
+  # Also for the Redis protocol and HTTP.
   grpcFrom:
     - podSelector: {}
   adminFrom: []

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from support import BINARY, ROOT, Gateway, eventually, free_port, http_get, make_shop, run, running
+from support import BINARY, PORT_NAMES, ROOT, Gateway, eventually, free_port, http_get, make_shop, run, running
 
 CHART = ROOT / "helm/cachegate"
 EVERYTHING = Path(__file__).with_name("everything.yaml")
@@ -87,11 +87,11 @@ def gateway_pod(objects: Objects, root: Path) -> Iterator[Gateway]:
     with running(*container.command, env=container.env, port=ports["admin"]) as process:
         for name in ("startupProbe", "readinessProbe", "livenessProbe"):
             pass_probe(name)
-        yield Gateway(process, ports["grpc"], ports["admin"], container.env.get("CACHEGATE_TOKEN", ""))
+        yield Gateway(process, ports, container.env.get("CACHEGATE_TOKEN", ""))
 
 
 def free_ports() -> dict[str, object]:
-    return {"ports": {"grpc": free_port(), "admin": free_port()}}
+    return {"ports": {name: free_port() for name in PORT_NAMES}}
 
 
 def everything(folder: Path, redis_url: str, **values: object) -> Objects:

@@ -3,6 +3,7 @@ config:
   origins:
     shop: {url: "${DATABASE_URL}", follow: true}
   redis: {url: "${REDIS_URL}"}
+  resp: {allow_unverified: true}
   auth:
     clients:
       - {name: storefront, token: "${STOREFRONT_TOKEN}", read: [product]}
@@ -18,6 +19,7 @@ env:
     valueFrom: {secretKeyRef: {name: shop, key: url}}
 envFrom:
   - secretRef: {name: more}
+ports: {resp: 6380, http: 8080}
 tls: {existingSecret: certificate, mutual: true}
 tracing: {otlpEndpoint: "http://jaeger-collector:4317"}
 autoscaling: {enabled: true}

@@ -21,6 +21,7 @@ from cachegate.v1 import cache_pb2, cache_pb2_grpc
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ["CACHEGATE_BINARY"]).resolve()
 PATIENCE_SECONDS = 90
+PORT_NAMES = ("grpc", "resp", "http", "admin")
 TOKEN = "admin-token-for-these-tests"
 PRODUCT = {"origin": "shop", "query": "SELECT id, name, price FROM product WHERE id = :key", "key": {"type": "int"}}
 
@@ -113,15 +114,14 @@ def make_shop(folder: Path) -> str:
 @dataclass
 class Gateway:
     process: subprocess.Popen[bytes]
-    grpc_port: int
-    admin_port: int
+    ports: Mapping[str, int]
     token: str
 
     def status(self) -> Any:
-        return json.loads(http_get(self.admin_port, "/status.json", self.token)[1])
+        return json.loads(http_get(self.ports["admin"], "/status.json", self.token)[1])
 
     def get(self, namespace: str, *keys: str) -> list[cache_pb2.GetResponse]:
-        with grpc.insecure_channel(f"127.0.0.1:{self.grpc_port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        with grpc.insecure_channel(f"127.0.0.1:{self.ports['grpc']}", [("grpc.enable_http_proxy", 0)]) as channel:
             request = cache_pb2.BatchGetRequest(namespace=namespace, keys=keys)
             metadata = [("authorization", f"Bearer {self.token}")]
             reply = cache_pb2_grpc.CacheServiceStub(channel).BatchGet(request, PATIENCE_SECONDS, metadata)
@@ -132,10 +132,12 @@ class Gateway:
 def gateway(
     folder: Path, policies: Mapping[str, object], admin_host: str = "127.0.0.1", **more: object
 ) -> Iterator[Gateway]:
-    grpc_port, admin_port = free_port(), free_port()
+    ports = {name: free_port() for name in PORT_NAMES}
     config = {
-        "listen": f"127.0.0.1:{grpc_port}",
-        "admin_listen": f"{admin_host}:{admin_port}",
+        "listen": f"127.0.0.1:{ports['grpc']}",
+        "admin_listen": f"{admin_host}:{ports['admin']}",
+        "resp": {"listen": f"127.0.0.1:{ports['resp']}"},
+        "http": {"listen": f"127.0.0.1:{ports['http']}"},
         "origins": {"shop": {"url": make_shop(folder), "timeout": "30s"}},
         "auth": {"clients": [{"name": "test", "token": TOKEN, "read": ["*"], "invalidate": ["*"], "admin": True}]},
         **more,
@@ -144,6 +146,6 @@ def gateway(
     (folder / "namespaces").mkdir()
     for namespace, policy in policies.items():
         (folder / f"namespaces/{namespace}.yaml").write_text(json.dumps(policy))
-    with running(BINARY, "serve", "--config", folder / "cachegate.yaml", port=admin_port) as process:
-        eventually("the gateway is ready", lambda: http_get(admin_port, "/readyz")[0] == 200)
-        yield Gateway(process, grpc_port, admin_port, TOKEN)
+    with running(BINARY, "serve", "--config", folder / "cachegate.yaml", port=ports["admin"]) as process:
+        eventually("the gateway is ready", lambda: http_get(ports["admin"], "/readyz")[0] == 200)
+        yield Gateway(process, ports, TOKEN)

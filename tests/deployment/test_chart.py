@@ -55,6 +55,18 @@ def test_no_network_rule_admits_everybody() -> None:
     assert rule["from"] == [{"podSelector": {"matchLabels": objects["Pod", "cachegate-test"]["metadata"]["labels"]}}]
 
 
+@pytest.mark.parametrize("further", [{}, {"resp": 6380, "http": 8080}])
+def test_each_protocol_that_has_a_port_can_be_reached(further: dict[str, int]) -> None:
+    objects = render(values={"ports": further, "networkPolicy": {"enabled": True}})
+    expected = {"grpc": 50051, **further}
+    for name, more in (("cachegate", {}), ("cachegate-headless", {"admin": 9464})):
+        assert {
+            port["targetPort"]: port["port"] for port in objects["Service", name]["spec"]["ports"]
+        } == expected | more
+    (rule,) = objects["NetworkPolicy", "cachegate"]["spec"]["ingress"]
+    assert {port["port"] for port in rule["ports"]} == expected.keys()
+
+
 def test_the_chart_names_the_crates_version() -> None:
     crate = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == crate["version"]
@@ -94,8 +106,12 @@ def test_the_full_pod_serves_with_its_token_and_stops_in_its_grace_period(
     capfd.readouterr()
     with gateway_pod(objects, tmp_path) as pod:
         assert json.loads(pod.get("product", "1")[0].json)["name"] == "Kettle"
-        assert http_get(pod.admin_port, "/")[0] == 401
-        assert http_get(pod.admin_port, "/", pod.token)[0] == 200
+        assert "Kettle" in http_get(pod.ports["http"], "/v1/product/1", pod.token)[1]
+        assert "Kettle" in run(
+            "redis-cli", "-p", pod.ports["resp"], "get", "product:1", env={"REDISCLI_AUTH": pod.token}
+        )
+        assert http_get(pod.ports["admin"], "/")[0] == 401
+        assert http_get(pod.ports["admin"], "/", pod.token)[0] == 200
 
         token, pod.token = pod.token, "wrong"
         with pytest.raises(grpc.RpcError) as refusal:

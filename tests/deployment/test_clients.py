@@ -32,7 +32,7 @@ pytestmark = pytest.mark.parametrize("language", COMMANDS)
 
 def client_env(server: Gateway) -> Env:
     return {
-        "CACHEGATE_ADDR": f"127.0.0.1:{server.grpc_port}",
+        "CACHEGATE_ADDR": f"127.0.0.1:{server.ports['grpc']}",
         "CACHEGATE_TOKEN": server.token,
         "PYTHONPATH": str(BUILT / "python"),
         # Debian's grpc-go ignores a retry policy without it.

@@ -47,7 +47,7 @@ def dashboard(objects: Objects) -> str:
 
 
 def test_promtool_accepts_the_metrics_and_each_one_in_use_exists(objects: Objects, pod: Gateway) -> None:
-    metrics = http_get(pod.admin_port, "/metrics")[1]
+    metrics = http_get(pod.ports["admin"], "/metrics")[1]
     run("promtool", "check", "metrics", stdin=metrics)
 
     asked = set(re.findall(r"cachegate_\w+", json.dumps(alerts(objects)) + dashboard(objects)))
@@ -63,7 +63,7 @@ def test_prometheus_has_data_for_every_query_of_the_dashboard(objects: Objects, 
     scrape = {
         "job_name": JOB,
         "scrape_interval": "1s",
-        "static_configs": [{"targets": [f"127.0.0.1:{pod.admin_port}"]}],
+        "static_configs": [{"targets": [f"127.0.0.1:{pod.ports['admin']}"]}],
     }
     (tmp_path / "prometheus.yaml").write_text(json.dumps({"scrape_configs": [scrape]}))
     port = free_port()

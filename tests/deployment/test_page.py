@@ -38,7 +38,7 @@ def load_until_shown(server: Gateway, namespace: str, keys: list[str], wanted: L
 
 def test_shows_load_as_it_happens(page: Page, tmp_path: Path, redis_url: str) -> None:
     with gateway(tmp_path, POLICIES, redis={"url": redis_url}) as server:
-        page.goto(f"http://localhost:{server.admin_port}")
+        page.goto(f"http://localhost:{server.ports['admin']}")
         expect(page.locator("#connection")).to_have_text("live")
         expect(page.locator("#replicas tbody")).to_contain_text(f"{server.status()['replica_id']} this one")
         expect(page.locator("#origins tbody tr")).to_contain_text(["closed"])
@@ -56,7 +56,7 @@ def test_shows_load_as_it_happens(page: Page, tmp_path: Path, redis_url: str) ->
 
 def test_shows_markup_as_text_and_hides_keys_by_default(page: Page, tmp_path: Path) -> None:
     with gateway(tmp_path, POLICIES) as server:
-        page.goto(f"http://127.0.0.1:{server.admin_port}")
+        page.goto(f"http://127.0.0.1:{server.ports['admin']}")
         server.get("hidden", "private@example.com")
         expect(page.locator("#big-keys tr", has_text="hidden").locator("code")).to_have_text(re.compile("^#[0-9a-f]+$"))
         assert "private@example.com" not in page.content()
@@ -76,7 +76,7 @@ def test_asks_for_an_admins_token_off_loopback(page: Page, tmp_path: Path) -> No
         page.get_by_role("button").click()
 
     with gateway(tmp_path, POLICIES, admin_host="0.0.0.0") as server:
-        page.goto(f"http://127.0.0.1:{server.admin_port}")
+        page.goto(f"http://127.0.0.1:{server.ports['admin']}")
         enter("wrong")
         expect(page.locator("#refused")).to_be_visible()
         assert page.locator("#namespaces tr").count() == 0

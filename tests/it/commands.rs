@@ -256,7 +256,7 @@ async fn the_demo_keeps_serving_when_its_usual_ports_are_taken() {
     let log = demos[1].log();
     assert!(log.contains("status page at http://127.0.0.1:"), "{log}");
     let mut suggested = cachegate();
-    suggested.args(log[log.find("get product").unwrap()..].lines().next().unwrap().split(' '));
+    suggested.args(log[log.find("get product 1").unwrap()..].lines().next().unwrap().split(' '));
     assert_eq!(Ran::of(suggested).await.succeeds().lines().count(), 3);
     for mut demo in demos {
         demo.terminate();

@@ -1,9 +1,15 @@
 {{/* Conflicts that the values schema cannot explain. */}}
 {{- define "cachegate.check" -}}
-{{- range list "listen" "admin_listen" "namespaces_dir" "tls" -}}
+{{- range list "listen" "admin_listen" "http" "namespaces_dir" "tls" -}}
   {{- if hasKey $.Values.config . -}}
     {{- fail (printf "config.%s is set by the chart: see listenHost, ports, namespaces and tls in its values" .) -}}
   {{- end -}}
+{{- end -}}
+{{- if (.Values.config.resp).listen -}}
+  {{- fail "config.resp.listen is set by the chart: see listenHost and ports in its values" -}}
+{{- end -}}
+{{- if and .Values.config.resp (not .Values.ports.resp) -}}
+  {{- fail "config.resp has no effect without ports.resp" -}}
 {{- end -}}
 {{- if not .Values.config.redis -}}
   {{- if gt (int (include "cachegate.maxPods" .)) 1 -}}
@@ -28,8 +34,8 @@
 {{- if and .Values.prometheusRule.enabled (not .Values.serviceMonitor.enabled) -}}
   {{- fail "prometheusRule needs serviceMonitor, which sets the job label that the rules select" -}}
 {{- end -}}
-{{- if eq (int .Values.ports.grpc) (int .Values.ports.admin) -}}
-  {{- fail "ports.grpc and ports.admin must differ" -}}
+{{- if lt (values .Values.ports | toStrings | uniq | len) (len .Values.ports) -}}
+  {{- fail "the numbers under ports must differ" -}}
 {{- end -}}
 {{- include "cachegate.refuseSecrets" (list "config" .Values.config) -}}
 {{- include "cachegate.checkConfig" . -}}
@@ -41,7 +47,10 @@
 {{/* Checks the config's fields, and that the pod has the memory and the time to stop that they ask for. */}}
 {{- define "cachegate.checkConfig" -}}
 {{- $schema := .Files.Get "files/config.schema.json" | fromJson -}}
-{{- /* No origin is required, since the chart adds one where there is none. */ -}}
+{{- /* The chart adds an origin where there is none, and `resp.listen`. */ -}}
+{{- range $schema.properties.resp.anyOf | default (list $schema.properties.resp) -}}
+  {{- $_ := unset . "required" -}}
+{{- end -}}
 {{- include "cachegate.checkValue" (list "config" .Values.config (omit $schema "required")) -}}
 {{- $config := include "cachegate.config" . | fromYaml -}}
 {{- $shutdown := dict "delay" "5s" "drain" $schema.properties.shutdown.properties.drain.default -}}

@@ -95,11 +95,25 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 {{- end }}
 
+{{/* A Service's port for each protocol that is on. */}}
+{{- define "cachegate.callerPorts" -}}
+{{- $plain := dict "grpc" "kubernetes.io/h2c" "resp" "tcp" "http" "http" -}}
+{{- range $name, $port := omit .Values.ports "admin" }}
+- name: {{ $name }}
+  port: {{ int $port }}
+  targetPort: {{ $name }}
+  appProtocol: {{ empty $.Values.tls.existingSecret | ternary (get $plain $name) "tls" }}
+{{- end }}
+{{- end }}
+
 {{/* cachegate.yaml */}}
 {{- define "cachegate.config" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := set $config "listen" (printf "%s:%d" .Values.listenHost (int .Values.ports.grpc)) -}}
 {{- $_ = set $config "admin_listen" (printf "%s:%d" .Values.listenHost (int .Values.ports.admin)) -}}
+{{- range $name, $port := pick .Values.ports "resp" "http" -}}
+  {{- $_ = set $config $name (set (get $config $name | default dict) "listen" (printf "%s:%d" $.Values.listenHost (int $port))) -}}
+{{- end -}}
 {{- $_ = set $config "namespaces_dir" "/etc/cachegate/namespaces" -}}
 {{- if not $config.origins -}}
   {{- /* The gateway wants an origin. One that no policy names lets a bare install start. */ -}}

@@ -67,8 +67,9 @@ spec:
           envFrom: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: grpc, containerPort: {{ int .Values.ports.grpc }}}
-            - {name: admin, containerPort: {{ int .Values.ports.admin }}}
+            {{- range $protocol, $port := .Values.ports }}
+            - {name: {{ $protocol }}, containerPort: {{ int $port }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 1

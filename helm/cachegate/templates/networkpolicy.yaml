@@ -8,7 +8,10 @@ spec:
   policyTypes: [Ingress]
   {{- /* A rule with an empty `from` would admit everybody. */}}
   ingress:
-    - ports: [{port: grpc}]
+    - ports:
+        {{- range $protocol, $_ := omit .Values.ports "admin" }}
+        - port: {{ $protocol }}
+        {{- end }}
       from:
         - podSelector:
             matchLabels: {{- include "cachegate.testLabels" . | nindent 14 }}

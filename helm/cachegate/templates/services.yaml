@@ -7,11 +7,7 @@ metadata: {{- include "cachegate.metadata" (list . "") | nindent 2 }}
 spec:
   type: {{ .Values.service.type }}
   selector: {{- include "cachegate.selectorLabels" . | nindent 4 }}
-  ports:
-    - name: grpc
-      port: {{ int .Values.ports.grpc }}
-      targetPort: grpc
-      appProtocol: {{ empty .Values.tls.existingSecret | ternary "kubernetes.io/h2c" "tls" }}
+  ports: {{- include "cachegate.callerPorts" . | trim | nindent 4 }}
 ---
 # Resolves to every ready pod, for clients that balance calls themselves and for Prometheus.
 apiVersion: v1
@@ -20,9 +16,5 @@ metadata: {{- include "cachegate.metadata" (list . "-headless" (dict "cachegate/
 spec:
   clusterIP: None
   selector: {{- include "cachegate.selectorLabels" . | nindent 4 }}
-  ports:
-    - name: grpc
-      port: {{ int .Values.ports.grpc }}
-      targetPort: grpc
-      appProtocol: {{ empty .Values.tls.existingSecret | ternary "kubernetes.io/h2c" "tls" }}
+  ports: {{- include "cachegate.callerPorts" . | trim | nindent 4 }}
     - {name: admin, port: {{ int .Values.ports.admin }}, targetPort: admin, appProtocol: http}
