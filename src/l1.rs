@@ -12,6 +12,7 @@ use crate::clock::{AtomicMoment, Moment};
 use crate::entry::{Entry, Value};
 use crate::fence::Generation;
 use crate::key::Key;
+use crate::prefetch::prefetch_bytes;
 use crate::status;
 use front::Front;
 use moka::policy::EvictionPolicy;
@@ -24,6 +25,8 @@ use std::time::Duration;
 
 /// What an entry costs beside its key and JSON: the `Resident`, moka's nodes, probation's notes and the allocator's rounding.
 const OVERHEAD_BYTES: u64 = 560;
+
+const PREFETCHED_ROW_BYTES: usize = 512;
 
 /// moka weighs lazily, a few hundred writes late, which is too late for entries of this size.
 const WEIGH_AT_ONCE_BYTES: u64 = 32 << 10;
@@ -47,6 +50,13 @@ impl Partition {
     }
 }
 
+/// In this order, since the bucket tells where the entry is.
+#[derive(Clone, Copy)]
+pub enum PrefetchStep {
+    Bucket,
+    Entry,
+}
+
 pub struct Resident {
     pub entry: Entry,
     pub generation: Generation,
@@ -58,10 +68,12 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// Starts to bring in the memory that a reply will wait for: the row's reference count, and its beginning.
+    /// Starts to bring in the memory that a reply will wait for: the row's beginning, and its reference count.
     pub fn prefetch(&self) {
+        self.generation.prefetch();
         if let Value::Rows(json) = &self.entry.value {
-            black_box((json.is_unique(), json.iter().step_by(64).take(8).fold(0, |sum, byte| sum ^ byte)));
+            prefetch_bytes(json.as_ptr(), json.len().min(PREFETCHED_ROW_BYTES));
+            black_box(json.is_unique());
         }
     }
 
@@ -132,8 +144,12 @@ impl L1 {
     }
 
     /// Starts to bring in the memory that `get` will wait for.
-    pub fn prefetch(&self, partition: Partition, key: &Key) {
-        self.front.prefetch(partition.slot(key));
+    #[inline]
+    pub fn prefetch(&self, partition: Partition, key: &Key, step: PrefetchStep) {
+        match step {
+            PrefetchStep::Bucket => self.front.prefetch(partition.slot(key)),
+            PrefetchStep::Entry => self.front.prefetch_entry(partition.slot(key)),
+        }
     }
 
     /// The caller judges the entry's age and generation.

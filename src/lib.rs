@@ -14,7 +14,7 @@
 //! | [`redis`], [`telemetry`] | connections and key names; logs and traces |
 //! | [`config`] | files to checked values |
 //! | [`sql`] | reading a policy's SQL |
-//! | [`answer`], [`key`], [`entry`], [`policy`], [`error`], [`fence`], [`position`], [`status`], [`clock`], [`socket`] | the vocabulary, without I/O |
+//! | [`answer`], [`key`], [`entry`], [`policy`], [`error`], [`fence`], [`position`], [`status`], [`clock`], [`socket`], [`prefetch`] | the vocabulary, without I/O |
 //!
 //! A miss goes through `engine/get.rs`, `engine/loader.rs`, `origin/source.rs` and `origin/attempt.rs`, and back.
 
@@ -39,6 +39,7 @@ pub mod origin;
 pub mod pb;
 pub mod policy;
 pub mod position;
+pub mod prefetch;
 pub mod redis;
 pub mod resp;
 pub mod server;

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import resource
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from .gateway import Gateway
 from .process import LOAD_CORE, SERVER_CORE, BenchError, Process, background, free_port, run
 
 KEYS = 20_000
+# For nginx, which would fail requests once its cache of open files had used up the limit.
+OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[1] - 200
 PAGE = ["product", "price", "stock", "rating", "seller"]
 
 
@@ -72,7 +75,7 @@ def warm_nginx(bench: Bench) -> Iterator[Listener]:
             daemon off; master_process off; pid nginx.pid; error_log stderr;
             events {{}}
             http {{
-                access_log off; keepalive_requests 100000000; open_file_cache max={KEYS};
+                access_log off; keepalive_requests 100000000; open_file_cache max={OPEN_FILES};
                 proxy_temp_path temp; proxy_cache_path cache levels=1 keys_zone=rows:16m;
                 server {{
                     listen 127.0.0.1:{port};

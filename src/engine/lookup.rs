@@ -14,7 +14,7 @@ use crate::entry::{Entry, Value};
 use crate::error::{CallError, Error};
 use crate::fence::Trust;
 use crate::key::{Key, Parsed};
-use crate::l1::Resident;
+use crate::l1::{PrefetchStep, Resident};
 use crate::policy::{Policy, Rebuild, ResultShape};
 use crate::telemetry::Trace;
 use bytes::Bytes;
@@ -54,7 +54,7 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn look_at_hand(&mut self) -> Result<(), CallError> {
-        /// A hit is mostly waiting for memory. Taking keys through each step together lets those waits overlap.
+        /// Keys go through each step together, so that their waits for memory overlap.
         const TOGETHER: usize = 32;
         let in_l1 = |named: &NamedOne, parsed: &Parsed| {
             named.namespace.store().get(named.namespace.policy(), parsed.key(), named.view.now)
@@ -71,12 +71,14 @@ impl<'a> Lookup<'a> {
                 }
             }
             let named = self.named.all();
-            keys.iter().for_each(|(_, place, parsed)| named[*place].namespace.store().prefetch(parsed.key()));
-            residents.extend(keys.iter().map(|(_, place, parsed)| in_l1(&named[*place], parsed)));
-            for resident in residents.iter().flatten() {
-                resident.generation.prefetch();
-                resident.prefetch();
+            for step in [PrefetchStep::Bucket, PrefetchStep::Entry] {
+                for (_, place, parsed) in &keys {
+                    let namespace = named[*place].namespace;
+                    namespace.store().prefetch(namespace.policy(), parsed.key(), step);
+                }
             }
+            residents.extend(keys.iter().map(|(_, place, parsed)| in_l1(&named[*place], parsed)));
+            residents.iter().flatten().for_each(|resident| resident.prefetch());
             for ((index, place, parsed), resident) in keys.iter().zip(&residents) {
                 self.look_at(*index, *place, parsed, resident.as_deref())?;
             }

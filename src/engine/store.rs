@@ -6,7 +6,7 @@ use crate::clock::{AtomicMoment, Moment};
 use crate::entry::{Entry, Value};
 use crate::fence::{Generation, Generations, NamespaceGeneration, Trust, View};
 use crate::key::{Key, KeyRules, Spellings};
-use crate::l1::{L1, Partition, Resident};
+use crate::l1::{L1, Partition, PrefetchStep, Resident};
 use crate::policy::Policy;
 use crate::status::BigKey;
 use arc_swap::ArcSwapOption;
@@ -51,8 +51,11 @@ impl Store {
     }
 
     /// Starts to bring in the memory that `get` will wait for.
-    pub fn prefetch(&self, key: &Key) {
-        self.l1.prefetch(self.partition, key);
+    #[inline]
+    pub fn prefetch(&self, policy: &Policy, key: &Key, step: PrefetchStep) {
+        if policy.l1_enabled {
+            self.l1.prefetch(self.partition, key, step);
+        }
     }
 
     /// The caller judges the entry's age and generation.

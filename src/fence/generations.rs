@@ -3,6 +3,7 @@
 use super::lease::Fence;
 use super::watch::{Watch, Watches};
 use crate::clock::{AtomicMoment, Moment};
+use crate::prefetch::prefetch;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use tokio::sync::Notify;
@@ -57,7 +58,7 @@ impl Generation {
 
     /// Starts to bring in the memory that `View::trust` will wait for.
     pub fn prefetch(&self) {
-        std::hint::black_box(self.is_key_voided());
+        self.watch.as_deref().inspect(|watch| prefetch(*watch));
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //!
 //! It holds weak references, so what moka evicts is freed.
 
+use crate::prefetch::{prefetch, prefetch_bytes};
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::{Arc, Weak};
 
@@ -11,6 +12,9 @@ const MOST_BUCKETS: u64 = 1 << 18;
 
 /// As many as fit in one cache line beside the lock.
 const WAYS: usize = 3;
+
+/// What an `Arc` keeps before its value.
+const COUNTS_BYTES: usize = 2 * size_of::<usize>();
 
 pub struct Front<T>(Box<[CacheLine<T>]>);
 
@@ -32,7 +36,14 @@ impl<T> Front<T> {
     }
 
     pub fn prefetch(&self, hash: u64) {
-        std::hint::black_box(self.bucket(hash).is_locked());
+        prefetch(self.bucket(hash));
+    }
+
+    /// Starts to bring in the entry itself, and the counts before it.
+    pub fn prefetch_entry(&self, hash: u64) {
+        if let Some((_, entry)) = self.lock(hash).0.iter().find(|way| way.0 == hash) {
+            prefetch_bytes(entry.as_ptr().cast::<u8>().wrapping_sub(COUNTS_BYTES), COUNTS_BYTES + size_of::<T>());
+        }
     }
 
     fn bucket(&self, hash: u64) -> &Mutex<Bucket<T>> {
