@@ -5,20 +5,18 @@ mod metrics;
 mod page;
 mod transport;
 
-use crate::{engine::Engine, inbound::Auth, status::Status};
+use crate::{engine::Engine, inbound::Auth, status::Phase, status::Status};
 use access::{Access, Refusal};
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, middleware, routing::get};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
 pub struct Admin {
     pub engine: Arc<Engine>,
-    pub ready: Arc<AtomicBool>,
     /// `None` when no `auth` is configured.
     pub auth: Option<Arc<Auth>>,
     pub max_connections: usize,
@@ -26,7 +24,6 @@ pub struct Admin {
 
 struct Context {
     engine: Arc<Engine>,
-    ready: Arc<AtomicBool>,
     access: Access,
     rendering: Arc<Mutex<()>>,
 }
@@ -34,7 +31,7 @@ struct Context {
 pub async fn serve(listener: TcpListener, admin: Admin, shutdown: CancellationToken) {
     let loopback = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
     let access = if loopback { Access::Loopback } else { Access::Remote(admin.auth) };
-    let context = Context { engine: admin.engine, ready: admin.ready, access, rendering: Arc::default() };
+    let context = Context { engine: admin.engine, access, rendering: Arc::default() };
     let router = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
@@ -60,7 +57,7 @@ impl Context {
 }
 
 async fn readiness(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    if context.ready.load(Ordering::SeqCst) {
+    if context.engine.phase() == Phase::Serving {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready: warming up or shutting down\n")

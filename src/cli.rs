@@ -1,9 +1,11 @@
-//! The command line: a file per command. An error is a message for a person, and means exit code 1.
+//! The command line: a file per command.
 
+mod audit;
 mod bench;
 mod check;
 mod client;
 mod demo;
+mod explain;
 mod get;
 mod init;
 mod invalidate;
@@ -12,6 +14,8 @@ mod serve;
 mod status;
 mod sync;
 mod warm;
+
+pub use output::Failure;
 
 use crate::config::FileKind;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -28,7 +32,7 @@ pub struct Cli {
 enum Command {
     /// Walk through a small SQLite shop, then keep serving it
     Demo(demo::Args),
-    /// Write a config and a policy for one table into the current folder
+    /// Write a policy for one table into the current folder, and a config if it has none
     Init(init::Args),
     /// Check the files, Redis and each query, and list every problem
     Check(check::Args),
@@ -44,6 +48,10 @@ enum Command {
     Warm(warm::Args),
     /// Show a replica's hit ratios, origins, Redis, and hot and big keys
     Status(status::Args),
+    /// Show what is cached for a key, beside the database's row now
+    Explain(explain::Args),
+    /// Compare a sample of cached keys with the database
+    Audit(audit::Args),
     /// Put a gateway under load, and report throughput, latency and tiers
     Bench(bench::Args),
     /// Print the JSON Schema of a kind of file
@@ -59,8 +67,8 @@ enum Command {
 }
 
 impl Cli {
-    pub async fn run(self) -> Result<(), String> {
-        match self.command {
+    pub async fn run(self) -> Result<(), Failure> {
+        let outcome = match self.command {
             Command::Serve(args) => serve::run(args).await,
             Command::Init(args) => init::run(args).await,
             Command::Check(args) => check::run(args).await,
@@ -70,6 +78,8 @@ impl Cli {
             Command::Sync(args) => sync::run(args).await,
             Command::Warm(args) => warm::run(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Explain(args) => return explain::run(args).await,
+            Command::Audit(args) => return audit::run(args).await,
             Command::Bench(args) => bench::run(args).await,
             Command::Schema { file } => output::print(file.json_schema()),
             Command::Completions { shell } => {
@@ -77,6 +87,7 @@ impl Cli {
                 clap_complete::generate(shell, &mut Self::command(), "cachegate", &mut script);
                 output::print(script)
             }
-        }
+        };
+        Ok(outcome?)
     }
 }

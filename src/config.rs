@@ -23,7 +23,7 @@ mod yaml;
 
 pub use crate::sql::Driver;
 pub use grants::unknown_grants;
-pub use inspect::{Inspection, inspect, load};
+pub use inspect::{Inspection, inspect, inspect_without_secrets, load};
 pub use problems::suggest;
 pub use reference::FileKind;
 pub use scalar::{is_identifier, is_name, parse_duration};
@@ -32,7 +32,7 @@ pub use settings::{
     RedisConfig, RedisTls, RefreshConfig, Secret, ShutdownConfig, TlsConfig, Topology,
 };
 pub use urls::{SEVERAL_HOSTS, origin as origin_url};
-pub use watch::watch_policies;
+pub use watch::{PolicyUser, watch_policies};
 
 #[cfg(test)]
 mod tests;

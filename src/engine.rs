@@ -3,14 +3,18 @@
 //! A miss goes from `get` to `loader`, and from there to L2 and the origin. `store` has what is at hand, `rules` says
 //! what may be served, and `invalidator` makes an invalidation final.
 
+mod audit;
 mod bloom;
 mod bloom_builder;
 mod call;
+mod copies;
+mod explain;
 mod followed;
 mod get;
 mod inbox;
 mod invalidator;
 mod key_watch;
+mod l2_access;
 mod loader;
 mod loads;
 mod lookup;
@@ -18,6 +22,7 @@ mod missing;
 mod named;
 mod namespace;
 mod namespaces;
+mod progress;
 mod refresh;
 mod replica;
 mod row_memory;
@@ -29,6 +34,7 @@ mod store;
 mod tasks;
 mod warm;
 
+pub use audit::MAX_AUDIT_KEYS;
 pub use call::{Accepts, Call, Get, OnFailure};
 pub use followed::{FollowStats, FollowedNamespace};
 pub use replica::{Engine, MAX_GET_KEYS, MAX_INVALIDATE_KEYS};

@@ -4,6 +4,7 @@ use crate::clock::Moment;
 use crate::policy::Policy;
 use bytes::Bytes;
 use std::time::Duration;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// What the origin said about a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +22,15 @@ impl Value {
         match self {
             Self::Rows(json) => json.len(),
             Self::Absent | Self::Oversized => 0,
+        }
+    }
+
+    /// Tells whether another value is the same, without keeping this one.
+    pub fn digest(&self) -> u64 {
+        match self {
+            Self::Rows(json) => xxh3_64(json),
+            Self::Absent => 0,
+            Self::Oversized => 1,
         }
     }
 }

@@ -108,6 +108,11 @@ impl Area {
         Some(resident)
     }
 
+    /// Unlike a read, a miss costs moka no bookkeeping.
+    fn peek(&self, slot: u64) -> Option<Arc<Resident>> {
+        self.cache.contains_key(&slot).then(|| self.cache.get(&slot))?
+    }
+
     fn next_report_at_bytes(&self) -> u64 {
         self.inserted_bytes.load(Relaxed) + self.capacity / REPORTS_PER_TURNOVER
     }
@@ -169,10 +174,19 @@ impl L1 {
         (resident.key == *key).then_some(resident)
     }
 
-    pub fn insert(&self, partition: Partition, key: Key, entry: Entry, generation: Generation, now: Moment) {
+    /// Returns what it replaces.
+    pub fn insert(
+        &self,
+        partition: Partition,
+        key: Key,
+        entry: Entry,
+        generation: Generation,
+        now: Moment,
+    ) -> Option<Arc<Resident>> {
         let slot = partition.slot(&key);
         let (home, other) = if entry.has_rows() { (&self.rows, &self.absent) } else { (&self.absent, &self.rows) };
-        let is_new_row = entry.has_rows() && !home.cache.contains_key(&slot);
+        let at_home = home.peek(slot);
+        let is_new_row = entry.has_rows() && at_home.is_none();
         let resident = Arc::new(Resident {
             entry,
             generation,
@@ -194,7 +208,8 @@ impl L1 {
             home.cache.insert(slot, resident.clone());
             home.inserted_bytes.fetch_add(weight, Relaxed);
         }
-        if other.cache.contains_key(&slot) {
+        let in_other = other.peek(slot);
+        if in_other.is_some() {
             other.cache.invalidate(&slot);
         }
         // After the insert: a reader holds this lock from its moka read until it has filled the front.
@@ -202,6 +217,14 @@ impl L1 {
         if weight >= WEIGH_AT_ONCE_BYTES {
             home.cache.run_pending_tasks();
         }
+        at_home.or(in_other).filter(|replaced| replaced.key == resident.key)
+    }
+
+    /// Up to `most` of the partition's keys, drawn evenly from those whose entry is `wanted`. It walks all of L1.
+    pub fn sample(&self, partition: Partition, most: usize, wanted: impl Fn(&Resident) -> bool) -> Vec<Key> {
+        let all = self.rows.cache.iter().chain(self.absent.cache.iter());
+        let own = all.filter(|(slot, resident)| **slot == partition.slot(&resident.key) && wanted(resident));
+        fastrand::choose_multiple(own.map(|(_, resident)| resident.key.clone()), most)
     }
 
     pub fn status(&self) -> status::L1Status {

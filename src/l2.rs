@@ -3,6 +3,7 @@
 mod format;
 mod large;
 mod links;
+mod listing;
 mod place;
 mod read;
 mod scripts;

@@ -1,3 +1,4 @@
+use cachegate::cli::{Cli, Failure};
 use cachegate::telemetry::{flush_stderr, write_stderr};
 use clap::Parser;
 use std::process::ExitCode;
@@ -8,18 +9,18 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     return_memory_promptly();
-    let cli = cachegate::cli::Cli::parse();
+    let cli = Cli::parse();
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
     // A panic is logged like any line, and so has to be flushed too.
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli)));
-    if let Ok(Err(message)) = &outcome {
+    if let Ok(Err(Failure { message, .. })) = &outcome {
         message.lines().for_each(|line| write_stderr(format!("error: {line}\n").as_bytes()));
     }
     flush_stderr();
     match outcome {
         Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(_)) => ExitCode::FAILURE,
+        Ok(Err(failure)) => failure.code.into(),
         Err(panic) => std::panic::resume_unwind(panic),
     }
 }
@@ -32,7 +33,7 @@ fn return_memory_promptly() {
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, AT_ONCE_FROM_KIB);
 }
 
-fn run(cli: cachegate::cli::Cli) -> Result<(), String> {
+fn run(cli: Cli) -> Result<(), Failure> {
     // The usual soft limit of 1,024 is far below `connections.max`. If it cannot be raised, fewer connections fit.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     // This follows CPU affinity and a container's quota. On one CPU, handing work between threads only costs.

@@ -71,6 +71,16 @@ impl Policy {
         }
     }
 
+    /// Whether both ask the same origin the same things.
+    pub fn has_same_queries(&self, other: &Self) -> bool {
+        let queries = |policy: &Self| {
+            let parts: Vec<_> = policy.key.parts.iter().map(|part| (part.name.clone(), part.kind)).collect();
+            let bloom = policy.bloom.as_ref().map(|bloom| bloom.keys_query.clone());
+            (parts, bloom, policy.warm.as_ref().map(|warm| warm.keys_query.clone()))
+        };
+        (&self.origin, &self.query) == (&other.origin, &other.query) && queries(self) == queries(other)
+    }
+
     /// The longest that any rule serves a row past its lifetime.
     pub fn longest_grace(&self) -> Duration {
         self.max_stale.max(self.stale_if_error)

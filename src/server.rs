@@ -3,13 +3,15 @@
 mod tasks;
 
 use crate::admin::{self, Admin};
-use crate::config::{self, Config, ConnectionsConfig};
+use crate::config::{self, Config, ConnectionsConfig, PolicyUser};
 use crate::engine::Engine;
 use crate::follow::Following;
 use crate::grpc::{self, Health};
 use crate::inbound::{Auth, Backend, Inbound, Memory, OpenFiles, Tls};
 use crate::policy::Policy;
+use crate::status::Phase;
 use crate::{http, resp, telemetry};
+use futures_util::future::BoxFuture;
 use std::sync::Arc;
 use std::time::Duration;
 use tasks::Tasks;
@@ -33,6 +35,20 @@ pub struct Listeners {
     pub admin: TcpListener,
 }
 
+struct Served(Arc<Engine>, Arc<Following>);
+
+impl PolicyUser for Served {
+    fn objections(&self, policy: &Policy) -> BoxFuture<'_, Vec<String>> {
+        let source = self.0.trial_source(policy);
+        Box::pin(async move { source.objections().await })
+    }
+
+    fn apply(&self, policies: Vec<Policy>, problems: Vec<String>) {
+        self.0.apply(policies, problems);
+        self.1.take_policies();
+    }
+}
+
 /// Serves until `shutdown`. Then it turns readiness off, waits, drains and gives up the lease.
 ///
 /// If a background task ends sooner, it stops in the same way but without the wait, and returns which one it was.
@@ -53,20 +69,16 @@ pub async fn run(
     let mut tasks = Tasks::default();
     let admin = Admin {
         engine: engine.clone(),
-        ready: health.flag(),
         auth: config.auth.is_some().then(|| auth.clone()),
         max_connections: open_files.admin,
     };
     tasks.spawn(ADMIN_LISTENER, admin::serve(listeners.admin, admin, stopped.clone()));
-    let (watched, followed) = (engine.clone(), following.clone());
-    let apply = move |policies, problems| {
-        watched.apply(policies, problems);
-        followed.take_policies();
-    };
     let stop_following = CancellationToken::new();
     let run_following = stop_following.clone().run_until_cancelled_owned(following.clone().run());
     tasks.spawn(FOLLOWING, async { _ = run_following.await });
-    tasks.spawn("the policy watcher", config::watch_policies(&config, policies, apply, draining.clone()));
+    let watching = config::watch_policies(&config, policies, Served(engine.clone(), following.clone()));
+    let watching = draining.clone().run_until_cancelled_owned(watching);
+    tasks.spawn("the policy watcher", async { _ = watching.await });
     if let Some(tls) = &tls {
         tasks.spawn("the TLS watcher", tls.clone().follow_files());
     }
@@ -96,7 +108,7 @@ pub async fn run(
 
     let served = tasks.supervise(be_ready(&engine, &health, &shutdown, config.shutdown.delay)).await;
 
-    health.set_ready(false).await;
+    enter(Phase::Draining, &engine, &health).await;
     draining.cancel();
     health.end_watches().await;
     let mut drained = Ok(());
@@ -118,11 +130,16 @@ async fn be_ready(engine: &Engine, health: &Health, shutdown: &CancellationToken
     if shutdown.run_until_cancelled(engine.warmed()).await.is_none() {
         return;
     }
-    health.set_ready(true).await;
+    enter(Phase::Serving, engine, health).await;
     tracing::info!("ready");
     shutdown.cancelled().await;
-    health.set_ready(false).await;
+    enter(Phase::Draining, engine, health).await;
     // Load balancers take a while to notice, and go on sending calls meanwhile.
     tracing::info!(?delay, "shutting down");
     sleep(delay).await;
+}
+
+async fn enter(phase: Phase, engine: &Engine, health: &Health) {
+    health.set_ready(phase == Phase::Serving).await;
+    engine.set_phase(phase);
 }

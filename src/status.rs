@@ -11,6 +11,51 @@ pub struct WarmProgress {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct AuditProgress {
+    pub total: u64,
+    pub compared: u64,
+    pub outdated: u64,
+    pub outdated_keys: Vec<String>,
+    pub incomplete: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Explanation {
+    pub key: String,
+    pub shown_as: String,
+    pub ruled_out: bool,
+    pub cached: Vec<CachedRow>,
+    pub l2_unreadable: bool,
+    pub origin: Option<Row>,
+    pub origin_failure: String,
+    pub query_us: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct CachedRow {
+    pub tier: String,
+    pub freshness: String,
+    pub age_ms: u64,
+    pub row: Row,
+    pub differs: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Row {
+    pub json: String,
+    pub too_large: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    #[default]
+    Starting,
+    Serving,
+    Draining,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Status {
     pub version: String,
     pub replica_id: String,
@@ -21,6 +66,7 @@ pub struct Status {
     pub origins: Vec<OriginStatus>,
     pub namespaces: Vec<NamespaceStatus>,
     pub policy_problems: Vec<String>,
+    pub phase: Phase,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -104,6 +150,9 @@ pub struct NamespaceStatus {
     pub bloom: Option<BloomStatus>,
     pub hot_keys: Vec<HotKey>,
     pub big_keys: Vec<BigKey>,
+    pub silent_changes: u64,
+    pub dropped_keys: u64,
+    pub dropped_whole: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -147,4 +196,5 @@ pub struct HotKey {
 pub struct BigKey {
     pub key: String,
     pub bytes: u64,
+    pub refused: bool,
 }

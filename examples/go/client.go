@@ -17,7 +17,11 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-const deadline = 5 * time.Second
+const (
+	deadline     = 5 * time.Second
+	firstPause   = 500 * time.Millisecond
+	longestPause = 8 * time.Second
+)
 
 func withTokenAndDeadline(ctx context.Context, method string, request, reply interface{},
 	conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
@@ -40,15 +44,15 @@ func describe(answer *pb.GetResponse) string {
 	return fmt.Sprintf("%d %s", row.ID, row.Name)
 }
 
-// Call invalidate after the commit. Until it succeeds, readers may get the old row.
+// Call invalidate after the commit. If it fails in the end, readers may get the old row until its ttl.
 func invalidate(ctx context.Context, cache pb.CacheServiceClient, key string) error {
-	for {
+	for pause := firstPause; ; pause *= 2 {
 		_, err := cache.Invalidate(ctx, &pb.InvalidateRequest{Namespace: "product", Keys: []string{key}})
-		if code := status.Code(err); ctx.Err() != nil || code != codes.Unavailable && code != codes.DeadlineExceeded {
+		if code := status.Code(err); pause > longestPause || ctx.Err() != nil || code != codes.Unavailable && code != codes.DeadlineExceeded {
 			return err
 		}
 		log.Printf("retrying: %v", err)
-		time.Sleep(time.Second)
+		time.Sleep(pause)
 	}
 }
 

@@ -23,6 +23,9 @@ import java.util.concurrent.TimeUnit;
 
 /** Reads products through cachegate and invalidates the first: java Client KEY... */
 public final class Client {
+  private static final long FIRST_PAUSE_MS = 500;
+  private static final long LONGEST_PAUSE_MS = 8000;
+
   private final CacheServiceBlockingStub stub;
 
   private Client(ManagedChannel channel, String token) {
@@ -47,20 +50,21 @@ public final class Client {
     return row.get("id").getAsBigInteger() + " " + row.get("name").getAsString();
   }
 
-  /** Call it after the commit. Until it succeeds, readers may get the old row. */
+  /** Call it after the commit. If it fails in the end, readers may get the old row until its ttl. */
   private void invalidate(String key) throws InterruptedException {
     var request = InvalidateRequest.newBuilder().setNamespace("product").addKeys(key).build();
-    while (true) {
+    for (long pause = FIRST_PAUSE_MS; ; pause *= 2) {
       try {
         cache().invalidate(request);
         return;
       } catch (StatusRuntimeException error) {
         Status.Code code = error.getStatus().getCode();
-        if (code != Status.Code.UNAVAILABLE && code != Status.Code.DEADLINE_EXCEEDED) {
+        boolean mayPass = code == Status.Code.UNAVAILABLE || code == Status.Code.DEADLINE_EXCEEDED;
+        if (!mayPass || pause > LONGEST_PAUSE_MS) {
           throw error;
         }
         System.err.println("retrying: " + error.getMessage());
-        Thread.sleep(1000);
+        Thread.sleep(pause);
       }
     }
   }

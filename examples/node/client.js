@@ -8,6 +8,7 @@ import { loadSync } from "@grpc/proto-loader";
 import { isInteger, parse } from "lossless-json";
 
 const DEADLINE_MS = 5000;
+const RETRY_PAUSES_MS = [500, 1000, 2000, 4000, 8000];
 
 const proto = loadSync(`${import.meta.dirname}/../../proto/cachegate/v1/cache.proto`, { defaults: true });
 const service = /** @type {grpc.ServiceDefinition} */ (proto["cachegate.v1.CacheService"]);
@@ -33,16 +34,16 @@ function describe(answer) {
   return `${row.id} ${row.name}`;
 }
 
-/** Call it after the commit. Until it succeeds, readers may get the old row. @param {string} key */
+/** Call it after the commit. If it fails in the end, readers may get the old row until its `ttl`. @param {string} key */
 async function invalidate(key) {
-  for (;;) {
+  for (const pause of [...RETRY_PAUSES_MS, null]) {
     try {
       return await call("Invalidate", { namespace: "product", keys: [key] });
     } catch (error) {
       const { code, details } = /** @type {grpc.ServiceError} */ (error);
-      if (code !== grpc.status.UNAVAILABLE && code !== grpc.status.DEADLINE_EXCEEDED) throw error;
+      if (pause === null || (code !== grpc.status.UNAVAILABLE && code !== grpc.status.DEADLINE_EXCEEDED)) throw error;
       console.error(`retrying: ${details}`);
-      await sleep(1000);
+      await sleep(pause);
     }
   }
 }

@@ -13,6 +13,7 @@ TARGET = "dns:///" + os.environ.get("CACHEGATE_ADDR", "127.0.0.1:50051")
 METADATA = [("authorization", "Bearer " + os.environ.get("CACHEGATE_TOKEN", ""))]
 SERVICE_CONFIG = (Path(__file__).parent.parent / "service-config.json").read_text()  # Round-robin and retries.
 DEADLINE_SECONDS = 5
+RETRY_PAUSES_SECONDS = [0.5, 1, 2, 4, 8]
 
 
 def describe(answer: cache_pb2.GetResponse) -> str:
@@ -23,17 +24,17 @@ def describe(answer: cache_pb2.GetResponse) -> str:
 
 
 def invalidate(cache: cache_pb2_grpc.CacheServiceStub, key: str) -> None:
-    """Call it after the commit. Until it succeeds, readers may get the old row."""
+    """Call it after the commit. If it fails in the end, readers may get the old row until its `ttl`."""
     request = cache_pb2.InvalidateRequest(namespace="product", keys=[key])
-    while True:
+    for pause in [*RETRY_PAUSES_SECONDS, None]:
         try:
             cache.Invalidate(request, timeout=DEADLINE_SECONDS, metadata=METADATA)
             return
         except grpc.RpcError as error:
-            if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+            if pause is None or error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                 raise
             print(f"retrying: {error.details()}", file=sys.stderr)
-            time.sleep(1)
+            time.sleep(pause)
 
 
 def main(keys: list[str]) -> None:

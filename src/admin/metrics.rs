@@ -41,7 +41,11 @@ fn replica(out: &mut Output, status: &Status) -> fmt::Result {
     out.single("uptime_seconds", "Time since the process started.", ConstGauge::new(seconds(status.uptime_ms)))?;
     let dropped = ConstCounter::new(telemetry::dropped_log_lines());
     out.single("log_lines_dropped", "Log lines that standard error was too slow to take.", dropped)?;
-    out.gauge("policy_problems", "Problems in the policy files on disk.", status.policy_problems.len() as u64)?;
+    out.gauge(
+        "policy_problems",
+        "Problems in the policy files or their queries.",
+        status.policy_problems.len() as u64,
+    )?;
     out.gauge("l1_entries", "Entries in L1.", l1.entries)?;
     out.gauge("l1_bytes", "Size of the entries in L1.", l1.bytes)?;
     out.gauge("l1_capacity_bytes", "The limit on L1's size.", l1.capacity_bytes)?;
@@ -63,9 +67,9 @@ fn calls(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
     let errors = namespaces.iter().flat_map(|namespace| {
         namespace.errors.iter().map(|(reason, count)| ([label(namespace), ("reason", reason.as_str())], *count))
     });
-    out.counters("get_errors", "Get and BatchGet calls that failed.", errors)?;
+    out.counters("get_errors", "Reads that failed.", errors)?;
 
-    let help = "Time from a decoded Get or BatchGet request to its answer.";
+    let help = "Time from a decoded read to its answer.";
     let mut family = out.0.encode_descriptor("get_duration_seconds", help, None, MetricType::Histogram)?;
     for namespace in namespaces {
         let Latency { upper_bounds_seconds, counts, sum_seconds } = &namespace.latency;
@@ -79,7 +83,16 @@ fn calls(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
         [("acknowledged", namespace.invalidations), ("unconfirmed", namespace.failed_invalidations)]
             .map(|(outcome, count)| ([label(namespace), ("outcome", outcome)], count))
     });
-    out.counters("invalidations", "Invalidate and InvalidateNamespace calls.", invalidations)
+    out.counters("invalidations", "Invalidate and InvalidateNamespace calls.", invalidations)?;
+
+    let drops = namespaces.iter().flat_map(|namespace| {
+        [("key", namespace.dropped_keys), ("all", namespace.dropped_whole)]
+            .map(|(scope, count)| ([label(namespace), ("scope", scope)], count))
+    });
+    out.counters("drops", "Invalidations that this replica applied, whatever asked for them.", drops)?;
+
+    let changes = namespaces.iter().map(|namespace| ([label(namespace)], namespace.silent_changes));
+    out.counters("silent_changes", "Reloads that found another row although nobody had invalidated it.", changes)
 }
 
 fn loads(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {

@@ -9,7 +9,10 @@ use std::sync::LazyLock;
 const STYLE: &str = include_str!("page/style.css");
 const SCRIPT: &str = concat!(
     include_str!("page/format.js"),
+    include_str!("page/patch.js"),
     include_str!("page/rates.js"),
+    include_str!("page/problems.js"),
+    include_str!("page/namespaces.js"),
     include_str!("page/chart.js"),
     include_str!("page/view.js"),
     include_str!("page/main.js"),

@@ -17,7 +17,7 @@ pub struct Args {
     /// The config file
     #[arg(short, long, value_name = "FILE", default_value = "cachegate.yaml")]
     config: PathBuf,
-    /// Check only the files, and connect to nothing
+    /// Check only the files: connect to nothing, and need no secret
     #[arg(long)]
     offline: bool,
 }
@@ -26,12 +26,17 @@ pub struct Args {
 type Finding = Result<String, String>;
 
 pub async fn run(args: Args) -> Result<(), String> {
-    let Inspection { config, policies, mut problems } = config::inspect(&args.config);
+    let inspect = if args.offline { config::inspect_without_secrets } else { config::inspect };
+    let Inspection { mut config, policies, mut problems, unchecked } = inspect(&args.config);
     problems.extend(config.iter().flat_map(config::unknown_grants));
-    let findings = match &config {
-        Some(config) => examine(config, &policies, args.offline).await,
-        None => Vec::new(),
-    };
+    let mut findings: Vec<Finding> =
+        unchecked.iter().map(|field| Ok(format!("{field}: not checked, since its variable is not set"))).collect();
+    if let Some(config) = &mut config {
+        if args.offline {
+            findings.extend(leave_out_what_needs_secrets(config, &unchecked));
+        }
+        findings.extend(examine(config, &policies, args.offline).await);
+    }
     for finding in findings {
         match finding {
             Ok(line) => print_line(printable(&line))?,
@@ -43,6 +48,23 @@ pub async fn run(args: Args) -> Result<(), String> {
     }
     let scope = if args.offline { " in the files" } else { "" };
     print_line(format!("ok: {}, and no problem{scope}", counted(policies.len() as u64, "namespace", "namespaces")))
+}
+
+/// So that no guess at a variable's value, and no private key that is kept elsewhere, shows as a problem.
+fn leave_out_what_needs_secrets(config: &mut Config, unchecked: &[String]) -> Vec<Finding> {
+    let is_unchecked = |section: &str| unchecked.iter().any(|field| field.starts_with(&format!("{section}.")));
+    let mut findings = Vec::new();
+    let mut is_elsewhere = |field: &str, key: &PathBuf| {
+        findings.extend((!key.exists()).then(|| Ok(format!("{field}: not checked, since the file is not here"))));
+        !key.exists()
+    };
+    config.origins.retain(|name, _| !is_unchecked(&format!("origins.{name}")));
+    config.tls.take_if(|tls| is_unchecked("tls") || is_elsewhere("tls.key", &tls.key));
+    config.redis.take_if(|redis| {
+        let key = redis.tls.as_ref().and_then(|tls| tls.key.as_ref());
+        is_unchecked("redis") || key.is_some_and(|key| is_elsewhere("redis.tls.key", key))
+    });
+    findings
 }
 
 async fn examine(config: &Config, policies: &[Policy], offline: bool) -> Vec<Finding> {

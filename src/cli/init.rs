@@ -1,73 +1,115 @@
 //! `cachegate init`.
 
+mod existing;
+mod files;
+
 use super::output::{print, printable};
-use crate::config::{self, BreakerConfig, DEFAULT_PUBLICATION, Driver, FollowConfig, OriginConfig, Secret};
+use crate::config::{self, BreakerConfig, Config, DEFAULT_PUBLICATION, Driver, FollowConfig, OriginConfig, Secret};
 use crate::entry::Value;
 use crate::follow;
 use crate::key::{KeyPart, KeyRules};
 use crate::origin::{Origin, Table};
 use crate::policy::Policy;
 use crate::sql::quote;
+use existing::Existing;
 use futures_util::StreamExt;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use url::Url;
 
 /// A catalog can be slower than a lookup by key.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CONFIG: &str = "cachegate.yaml";
-const PASSWORD: &str = "${DATABASE_PASSWORD}";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The database: mysql://, postgres:// or sqlite:
+    /// The database: mysql://, postgres:// or sqlite:. A config with one origin needs none
     #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
-    url: String,
+    url: Option<String>,
     /// The table to serve by its primary key, as TABLE or SCHEMA.TABLE
     #[arg(long)]
     table: String,
 }
 
 pub async fn run(args: Args) -> Result<(), String> {
-    let (driver, url) = config::origin_url(&args.url, Path::new(".")).map_err(|problem| format!("--url: {problem}"))?;
-    let origin = Origin::new("main", &patient(driver, url.clone()))?;
-    let tried = tried_policy(&origin, &args.table, driver).await.map_err(|problem| printable(&problem));
-    origin.close().await;
-    let (table, policy) = tried?;
-
-    let namespace = &policy.namespace;
-    let (policy_file, other_spelling) = (format!("namespaces/{namespace}.yaml"), format!("namespaces/{namespace}.yml"));
-    if let Some(file) = [CONFIG, &policy_file, &other_spelling].iter().find(|file| fs::symlink_metadata(file).is_ok()) {
-        return Err(format!("{file} already exists, so nothing was written"));
+    let given = args.url.as_deref().map(|url| config::origin_url(url, Path::new("."))).transpose();
+    let given = given.map_err(|problem| format!("--url: {problem}"))?.map(|(driver, url)| patient(driver, url));
+    if fs::symlink_metadata(CONFIG).is_ok() {
+        return add_table(Existing::read(Path::new(CONFIG), given)?, &args.table).await;
     }
-    let obstacles = obstacles_to_following(driver, &url, &policy).await;
-    let url = without_password(if driver == Driver::Sqlite { &args.url } else { url.expose() });
-    fs::create_dir_all("namespaces").map_err(|error| format!("cannot make the folder namespaces: {error}"))?;
-    create(&policy_file, &policy_text(&policy))?;
-    create(CONFIG, &config_text(&url, obstacles.is_empty()))?;
+    let (url, origin) = args.url.zip(given).ok_or(format!("there is no {CONFIG} here yet, so give --url"))?;
+    let (table, policy) = try_table("main", &origin, &args.table).await?;
+    let obstacles = obstacles_to_following(&origin, None, &policy).await;
+    let url = files::without_password(if origin.driver == Driver::Sqlite { &url } else { origin.url.expose() });
+    let file = write_policy(Path::new("namespaces"), &policy)?;
+    files::create(Path::new(CONFIG), &files::config_text(&url, obstacles.is_empty()))?;
 
-    let password = if url.contains(PASSWORD) { "DATABASE_PASSWORD='the password, as in the URL' " } else { "" };
+    let password = if url.contains(files::PASSWORD) { "DATABASE_PASSWORD='the password, as in the URL' " } else { "" };
+    let (following, get) = (about_following(&obstacles, "set `follow: true`"), get_command(&table, &policy));
+    print(format!("Wrote {CONFIG} and {file}. {following}\nNext:\n\n  {password}cachegate serve\n  {get}\n"))
+}
+
+/// It leaves the config as it is.
+async fn add_table(Existing { config, name, origin }: Existing, table: &str) -> Result<(), String> {
+    let (table, mut policy) = try_table(&name, &origin, table).await?;
+    let obstacles = obstacles_to_following(&origin, Some(&config), &policy).await;
+    let following = match (&origin.follow, obstacles.is_empty()) {
+        (None, true) => format!("Call Invalidate after each change, or set `follow: true` on the origin `{name}`."),
+        (None, false) => about_following(&obstacles, "set `follow: true`"),
+        (Some(_), is_ready) => {
+            // Otherwise its cache would never be FRESH.
+            policy.follow.take_if(|_| !is_ready);
+            about_following(&obstacles, "remove the policy's `follow: false`")
+        }
+    };
+    let (file, get) = (write_policy(&config.namespaces_dir, &policy)?, get_command(&table, &policy));
+    print(format!("Wrote {file}. {following}\nA running gateway takes it within seconds. Next:\n\n  {get}\n"))
+}
+
+/// Returns the file's name, for a person.
+fn write_policy(folder: &Path, policy: &Policy) -> Result<String, String> {
+    let [file, other_spelling] = ["yaml", "yml"].map(|ending| folder.join(format!("{}.{ending}", policy.namespace)));
+    if let Some(taken) = [&file, &other_spelling].iter().find(|file| fs::symlink_metadata(file).is_ok()) {
+        return Err(format!("{} already exists, so nothing was written", taken.display()));
+    }
+    fs::create_dir_all(folder).map_err(|error| format!("cannot make the folder {}: {error}", folder.display()))?;
+    files::create(&file, &files::policy_text(policy))?;
+    let here = std::env::current_dir().unwrap_or_default();
+    Ok(file.strip_prefix(here).unwrap_or(&file).display().to_string())
+}
+
+fn about_following(obstacles: &[String], last_step: &str) -> String {
+    if obstacles.is_empty() {
+        return "The gateway follows the database, so changes need no Invalidate.".into();
+    }
+    let listed: String = obstacles.iter().map(|obstacle| format!("\n  {}", printable(obstacle))).collect();
+    format!("Call Invalidate after each change, or mend this and {last_step}:{listed}")
+}
+
+fn get_command(table: &Table, policy: &Policy) -> String {
     let key: Vec<_> = table.key.iter().map(|(column, _)| plain_name(column).to_uppercase()).collect();
     let key = if let [column] = &key[..] { column.clone() } else { format!("'[{}]'", key.join(",")) };
-    let following = if obstacles.is_empty() {
-        "The gateway follows the database, so changes need no Invalidate.".into()
-    } else {
-        let listed: String = obstacles.iter().map(|obstacle| format!("\n  {}", printable(obstacle))).collect();
-        format!("Call Invalidate after each change, or mend this and set `follow: true`:{listed}")
-    };
-    print(format!(
-        "Wrote {CONFIG} and {policy_file}. {following}\nNext:\n\n  {password}cachegate serve\n  cachegate get {namespace} {key}\n"
-    ))
+    format!("cachegate get {} {key}", policy.namespace)
+}
+
+async fn try_table(name: &str, config: &OriginConfig, table: &str) -> Result<(Table, Policy), String> {
+    let origin = Origin::new(name, &OriginConfig { timeout: TIMEOUT, ..config.clone() })?;
+    let tried = tried_policy(&origin, name, table, config.driver).await.map_err(|problem| printable(&problem));
+    origin.close().await;
+    tried
 }
 
 /// The table and its policy, which has found some of its rows if it has any.
-async fn tried_policy(origin: &Arc<Origin>, written: &str, driver: Driver) -> Result<(Table, Policy), String> {
+async fn tried_policy(
+    origin: &Arc<Origin>,
+    name: &str,
+    written: &str,
+    driver: Driver,
+) -> Result<(Table, Policy), String> {
     let table = origin.table(written).await?;
-    let policy = policy(&table, driver);
+    let policy = policy(&table, name, driver);
     let source = origin.source(Arc::new(policy.clone()), Arc::default());
     source.check().await.map_err(|problems| problems.join("; "))?;
 
@@ -87,11 +129,12 @@ async fn tried_policy(origin: &Arc<Origin>, written: &str, driver: Driver) -> Re
     Ok((table, policy))
 }
 
-async fn obstacles_to_following(driver: Driver, url: &Secret, policy: &Policy) -> Vec<String> {
-    let follow =
-        FollowConfig { url: url.clone(), password: None, max_lag: TIMEOUT, publication: DEFAULT_PUBLICATION.into() };
-    let config = OriginConfig { follow: Some(follow), ..patient(driver, url.clone()) };
-    follow::check(&policy.origin, &config, None, Some(&[policy])).await.into_iter().filter_map(Result::err).collect()
+async fn obstacles_to_following(origin: &OriginConfig, config: Option<&Config>, policy: &Policy) -> Vec<String> {
+    let (url, password) = (origin.url.clone(), origin.password.clone());
+    let usual = FollowConfig { url, password, max_lag: TIMEOUT, publication: DEFAULT_PUBLICATION.into() };
+    let followed = OriginConfig { follow: origin.follow.clone().or(Some(usual)), ..origin.clone() };
+    let redis = config.and_then(|config| config.redis.as_ref());
+    follow::check(&policy.origin, &followed, redis, Some(&[policy])).await.into_iter().filter_map(Result::err).collect()
 }
 
 fn patient(driver: Driver, url: Secret) -> OriginConfig {
@@ -110,49 +153,14 @@ fn patient(driver: Driver, url: Secret) -> OriginConfig {
     }
 }
 
-/// The URL as the config must have it.
-fn without_password(text: &str) -> String {
-    let escaped = |text: &str| text.replace("${", "$${");
-    let Some(mut url) = Url::parse(text).ok().filter(|url| url.scheme() != "sqlite") else { return escaped(text) };
-    // A URL would encode the braces, so a mark that it leaves alone goes in first.
-    let mark = format!("{:x}", fastrand::u128(..));
-    if url.password().is_some() {
-        let _ = url.set_password(Some(&mark));
-    }
-    let is_password = |pair: &str| url::form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| name == "password");
-    let hide = |pair: &str| if is_password(pair) { format!("password={mark}") } else { pair.into() };
-    let query = url.query().map(|query| query.split('&').map(hide).collect::<Vec<_>>().join("&"));
-    url.set_query(query.as_deref());
-    escaped(url.as_str()).replace(&mark, PASSWORD)
-}
-
-fn config_text(url: &str, follows: bool) -> String {
-    format!(
-        "listen: 127.0.0.1:50051\nadmin_listen: 127.0.0.1:9464\n\n\
-         origins:\n  main:\n    url: {}\n    follow: {follows}\n\n\
-         # More than one replica needs Redis.\n# redis:\n#   url: redis://127.0.0.1:6379\n",
-        yaml_string(url)
-    )
-}
-
-fn policy(table: &Table, driver: Driver) -> Policy {
+fn policy(table: &Table, origin: &str, driver: Driver) -> Policy {
     let composite = table.key.len() > 1;
     let names = if composite { part_names(table) } else { vec!["key".into()] };
     let named = || table.key.iter().zip(&names);
     let parts = named().map(|((_, kind), name)| KeyPart::new(name, *kind)).collect();
     let terms: Vec<_> = named().map(|((column, _), name)| format!("{} = :{name}", quote(column, driver))).collect();
     let query = format!("{} WHERE {}", table.select, terms.join(" AND "));
-    Policy::new(&plain_name(&table.name), "main", &query, KeyRules { parts, composite, visible: false })
-}
-
-fn policy_text(policy: &Policy) -> String {
-    let key = if policy.key.composite {
-        let line = |part: &KeyPart| format!("    - {{name: '{}', type: {}}}\n", part.name, part.kind.name());
-        format!("  parts:\n{}", policy.key.parts.iter().map(line).collect::<String>())
-    } else {
-        format!("  type: {}\n", policy.key.parts[0].kind.name())
-    };
-    format!("origin: main\nquery: {}\nkey:\n{key}ttl: 5m\n", yaml_string(&policy.query))
+    Policy::new(&plain_name(&table.name), origin, &query, KeyRules { parts, composite, visible: false })
 }
 
 /// The columns' own names, if each can be a parameter.
@@ -169,38 +177,4 @@ fn plain_name(name: &str) -> String {
         .take(100)
         .map(|each| if each.is_ascii_alphanumeric() { each.to_ascii_lowercase() } else { '_' })
         .collect()
-}
-
-fn yaml_string(text: &str) -> String {
-    // A JSON string is a YAML string, but single quotes leave SQL's double ones readable.
-    if text.contains(char::is_control) {
-        serde_json::Value::from(text).to_string()
-    } else {
-        format!("'{}'", text.replace('\'', "''"))
-    }
-}
-
-fn create(file: &str, text: &str) -> Result<(), String> {
-    let written = File::create_new(file).and_then(|mut created| created.write_all(text.as_bytes()));
-    written.map_err(|error| format!("cannot write {file}: {error}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::without_password;
-
-    #[test]
-    fn a_password_becomes_a_variable() {
-        for (url, written) in [
-            ("mysql://app:p%2Fss@word@db/shop", "mysql://app:${DATABASE_PASSWORD}@db/shop"),
-            (
-                "postgres://db/shop?user=a&password=x&b=${c}",
-                "postgres://db/shop?user=a&password=${DATABASE_PASSWORD}&b=$${c}",
-            ),
-            ("postgres://app@db/shop", "postgres://app@db/shop"),
-            ("sqlite:my shop.db", "sqlite:my shop.db"),
-        ] {
-            assert_eq!(without_password(url), written);
-        }
-    }
 }

@@ -4,6 +4,25 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::fmt::Display;
 use std::io::{ErrorKind, Write, stdout};
 
+/// Why a command failed, for a person, and its exit code.
+pub struct Failure {
+    pub message: String,
+    pub code: u8,
+}
+
+impl Failure {
+    /// `explain` and `audit` keep 1 for a difference.
+    pub fn not_compared(why: impl Display) -> Self {
+        Self { message: format!("could not compare: {}", printable(&why.to_string())), code: 3 }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { message, code: 1 }
+    }
+}
+
 /// Unlike `print!`, it takes a reader that has gone, such as `head`, in its stride.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), String> {
     let mut out = stdout().lock();

@@ -29,7 +29,13 @@ pub async fn run(args: Args) -> Result<(), String> {
 fn summary(status: &StatusResponse) -> String {
     let (l1, refresh) = (status.l1.unwrap_or_default(), status.refresh.unwrap_or_default());
     let lines = [
-        format!("cachegate {}, replica {}, up {}", status.version, status.replica_id, seconds(status.uptime_ms)),
+        format!(
+            "cachegate {}, replica {}, {}, up {}",
+            status.version,
+            status.replica_id,
+            status.phase,
+            seconds(status.uptime_ms)
+        ),
         format!("L1       {} entries, {} of {}", l1.entries, ByteSize(l1.bytes), ByteSize(l1.capacity_bytes)),
         format!(
             "Refresh  {} of {} workers busy, {} of {} queued",
@@ -42,14 +48,14 @@ fn summary(status: &StatusResponse) -> String {
 }
 
 fn redis(redis: &RedisStatus) -> String {
+    let (errors, waiting) = (redis.errors, redis.remembered_invalidations);
+    if !redis.leased {
+        return format!("OUT OF TOUCH: answers are unverified, Invalidate fails, {waiting} invalidations wait");
+    }
+    let (breaker, used, clients) =
+        (breaker(redis.breaker_open), ByteSize(redis.used_memory_bytes), redis.connected_clients);
     format!(
-        "{}, breaker {}, {} errors, {} invalidations waiting, {} used, {} clients",
-        if redis.leased { "lease held" } else { "NO LEASE (answers are unverified)" },
-        breaker(redis.breaker_open),
-        redis.errors,
-        redis.remembered_invalidations,
-        ByteSize(redis.used_memory_bytes),
-        redis.connected_clients,
+        "lease held, breaker {breaker}, {errors} errors, {waiting} invalidations waiting, {used} used, {clients} clients"
     )
 }
 
@@ -81,12 +87,21 @@ fn tables(status: &StatusResponse) -> String {
         namespace.hot_keys.iter().map(|hot| [namespace.name.clone(), hot.key.clone(), hot.gets_per_second.to_string()])
     });
     let big = namespaces().flat_map(|namespace| {
-        namespace.big_keys.iter().map(|big| [namespace.name.clone(), big.key.clone(), ByteSize(big.bytes).to_string()])
+        namespace.big_keys.iter().map(|big| {
+            let size = ByteSize(big.bytes).to_string();
+            [namespace.name.clone(), big.key.clone(), if big.refused { format!("over {size}, refused") } else { size }]
+        })
+    });
+    let changes = namespaces().map(|each| {
+        let counts = [each.failed_invalidations, each.dropped_keys, each.dropped_whole, each.silent_changes];
+        let [failed, keys, whole, silent] = counts.map(|count| count.to_string());
+        [each.name.clone(), failed, keys, whole, silent]
     });
     let answers = ["NAMESPACE", "GETS", "L1", "L2", "FILTER", "ORIGIN", "NOT FRESH", "ERRORS", "INVALIDATIONS"];
     [
         table(answers, namespaces().map(answers_row)),
         table(["NAMESPACE", "ORIGIN", "QUERIES", "FAILED", "SLOW", "SHED"], namespaces().map(queries_row)),
+        table(["NAMESPACE", "FAILED INVALIDATIONS", "KEYS DROPPED", "DROPPED WHOLE", "SILENT CHANGES"], changes),
         table(["ORIGIN", "BREAKER", "CONNECTIONS IN USE", "WAITING"], origins),
         table(["ORIGIN", "FOLLOWER", "LAG", "CHANGES", "WAL KEPT", "UNVERIFIED"], followers),
         table(["ORIGIN", "PROBLEM IN FOLLOWING"], problems),

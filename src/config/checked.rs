@@ -94,8 +94,13 @@ impl Checker<'_> {
         Checked { place, name: name.into(), given: true, value }
     }
 
-    fn expand(&self, text: &str) -> Result<String, String> {
-        self.variables.map_or_else(|| Ok(text.into()), |variables| expand(text, variables))
+    fn expand(&mut self, text: &str, place: &Place) -> Result<String, String> {
+        let Some(variables) = self.variables else { return Ok(text.into()) };
+        let expanded = expand(text, variables)?;
+        if expanded.is_guess {
+            self.problems.excuse(place);
+        }
+        Ok(expanded.text)
     }
 
     fn value(&mut self, node: &Node, kind: Kind, place: &Place) -> Result<Value, String> {
@@ -104,7 +109,7 @@ impl Checker<'_> {
             (Kind::ScalarOrNull, Shape::Null) => Value::Word,
             (Kind::ScalarOrNull, _) => self.value(node, VERBATIM, place)?,
             (Kind::WordOr(word, _), Shape::Scalar { text, .. })
-                if self.expand(text)?.trim().eq_ignore_ascii_case(word) =>
+                if self.expand(text, place)?.trim().eq_ignore_ascii_case(word) =>
             {
                 Value::Word
             }
@@ -118,7 +123,9 @@ impl Checker<'_> {
                     off => off,
                 }
             }
-            (Kind::Scalar(scalar), Shape::Scalar { text, .. }) => Value::Scalar(scalar.parse(&self.expand(text)?)?),
+            (Kind::Scalar(scalar), Shape::Scalar { text, .. }) => {
+                Value::Scalar(scalar.parse(&self.expand(text, place)?)?)
+            }
             (Kind::Scalar(_), Shape::Null) => return Err("is empty".into()),
             (Kind::Scalar(_), _) => return Err("expected one value; quote text that holds `: `, `[` or `{`".into()),
             (Kind::List(kind), Shape::List(items)) => {

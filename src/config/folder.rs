@@ -125,6 +125,11 @@ impl Folder {
         (self.good.values().cloned().collect(), lines)
     }
 
+    pub fn file_of(&self, namespace: &str) -> PathBuf {
+        let name = self.files.keys().find(|name| namespace_of(name) == namespace);
+        self.path.join(name.map_or(OsStr::new(namespace), OsString::as_os_str))
+    }
+
     fn list(&mut self) -> Option<Listing> {
         let listing = fs::read_dir(&self.path).and_then(|entries| {
             let names = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;

@@ -1,7 +1,8 @@
 //! Reads a config file together with its policies.
 
+use super::environment::Variables;
 use super::settings::Config;
-use super::{environment, folder, gateway, problems};
+use super::{folder, gateway, problems};
 use crate::policy::Policy;
 use std::path::Path;
 
@@ -13,18 +14,26 @@ pub struct Inspection {
     pub policies: Vec<Policy>,
     /// Each as `FILE:LINE: FIELD: what is wrong`.
     pub problems: Vec<String>,
+    /// Fields of the config that need a variable which is not set. `config` has a guess or nothing for each.
+    pub unchecked: Vec<String>,
 }
 
 /// Reads a config file and its policies, and goes on past problems to find them all.
 pub fn inspect(file: &Path) -> Inspection {
-    inspect_with(file, &|name| std::env::var(name).ok())
+    inspect_with(file, Variables { value_of: &|name| std::env::var(name).ok(), may_be_unset: false })
 }
 
-pub(super) fn inspect_with(file: &Path, variables: environment::Variables) -> Inspection {
+/// As `inspect`, but a variable that is not set is no problem.
+pub fn inspect_without_secrets(file: &Path) -> Inspection {
+    inspect_with(file, Variables { value_of: &|name| std::env::var(name).ok(), may_be_unset: true })
+}
+
+pub(super) fn inspect_with(file: &Path, variables: Variables) -> Inspection {
     let mut report = problems::Problems::new(file);
     let Some(read) = gateway::read(file, variables, &mut report) else {
-        return Inspection { config: None, policies: Vec::new(), problems: report.into_lines() };
+        return Inspection { config: None, policies: Vec::new(), problems: report.into_lines(), unchecked: Vec::new() };
     };
+    let unchecked = report.excused().to_vec();
     let mut problems = report.into_lines();
     let config = problems.is_empty().then_some(read.config);
     let mut policies = Vec::new();
@@ -35,13 +44,13 @@ pub(super) fn inspect_with(file: &Path, variables: environment::Variables) -> In
         policies = good;
         problems.extend(bad);
     }
-    Inspection { config, policies, problems }
+    Inspection { config, policies, problems, unchecked }
 }
 
 /// Reads a config file and its policies. The error lists every problem, one a line.
 pub fn load(file: &Path) -> Result<(Config, Vec<Policy>), String> {
     match inspect(file) {
-        Inspection { config: Some(config), policies, problems } if problems.is_empty() => Ok((config, policies)),
+        Inspection { config: Some(config), policies, problems, .. } if problems.is_empty() => Ok((config, policies)),
         Inspection { problems, .. } => Err(problems.join("\n")),
     }
 }

@@ -10,7 +10,7 @@ use crate::sql::{Driver, TOO_MANY_OPERATORS, check_parameters};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// The config's origins. One whose URL is wrong has no driver.
+/// The config's origins. One whose URL is wrong or not known has no driver.
 pub type OriginDrivers = BTreeMap<String, Option<Driver>>;
 
 /// A policy whose `invalidate_with` has yet to be held against the other policies.
@@ -34,7 +34,7 @@ pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &
     if max_age.value::<Duration>().is_some_and(|age| age.subsec_nanos() > 0) {
         problems.add(&max_age.place, "must be whole seconds, as in Cache-Control");
     }
-    if let Some(Some(driver)) = origins.get(&origin) {
+    if let Some(driver) = origins.get(&origin) {
         check_sql(&root, *driver, key.as_ref(), problems);
     }
     let rules = root.at("invalidate_with").children().iter().filter_map(|rule| {
@@ -60,9 +60,13 @@ fn origin_name(field: &Checked, origins: &OriginDrivers, problems: &mut Problems
     }
 }
 
-/// What shows without asking the origin.
-fn check_sql(root: &Checked, driver: Driver, key: Option<&KeyRules>, problems: &mut Problems) {
-    let check = |field: &Checked, key: &KeyRules| check_parameters(&field.value::<String>()?, driver, key).err();
+/// What shows without asking the origin. Where its kind is not known, only what is wrong for every kind.
+fn check_sql(root: &Checked, driver: Option<Driver>, key: Option<&KeyRules>, problems: &mut Problems) {
+    let drivers = driver.map_or(vec![Driver::MySql, Driver::Postgres, Driver::Sqlite], |driver| vec![driver]);
+    let check = |field: &Checked, key: &KeyRules| {
+        let sql: String = field.value()?;
+        drivers.iter().map(|driver| check_parameters(&sql, *driver, key).err()).collect::<Option<Vec<_>>>()?.pop()
+    };
     if let Some(message) = key.and_then(|key| check(root.at("query"), key)) {
         let pasted = root.get::<String>("query").contains('\u{a0}');
         let hint = if pasted { "; it holds a no-break space (U+00A0), which SQL takes for a letter" } else { "" };

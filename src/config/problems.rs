@@ -30,15 +30,28 @@ impl Place {
 pub struct Problems {
     file: String,
     found: Vec<(Place, String)>,
+    /// Fields whose value is not known, and so cannot be wrong.
+    excused: Vec<String>,
 }
 
 impl Problems {
     pub fn new(file: &Path) -> Self {
-        Self { file: file.display().to_string().replace(char::is_control, "?"), found: Vec::new() }
+        Self { file: file.display().to_string().replace(char::is_control, "?"), found: Vec::new(), excused: Vec::new() }
     }
 
     pub fn add(&mut self, place: &Place, message: impl Into<String>) {
-        self.found.push((place.clone(), message.into()));
+        if !self.excused.contains(&place.field) {
+            self.found.push((place.clone(), message.into()));
+        }
+    }
+
+    pub fn excuse(&mut self, place: &Place) {
+        self.excused.push(place.field.clone());
+        self.excused.dedup();
+    }
+
+    pub fn excused(&self) -> &[String] {
+        &self.excused
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,6 +3,7 @@ mod mistakes;
 mod reloading;
 mod spellings;
 
+use super::environment::Variables;
 use super::inspect::{Inspection, inspect_with};
 use crate::policy::Policy;
 use std::fs;
@@ -12,13 +13,14 @@ const CONFIG: &str = "origins:\n  shop:\n    url: mysql://db/shop\n";
 const POLICY: &str = "origin: shop\nquery: SELECT name FROM product WHERE id = :key\nkey: {type: int}\n";
 
 fn inspect(file: &Path) -> Inspection {
-    inspect_with(file, &|name| match name {
+    let value_of = &|name: &str| match name {
         "EMPTY" => Some(String::new()),
         "TRICKY" => Some(" a: [b] # ${UNSET}".into()),
         "EIGHT" => Some("8".into()),
         _ if name.ends_with("PASSWORD") || name.ends_with("TOKEN") => Some("hunter2".into()),
         _ => None,
-    })
+    };
+    inspect_with(file, Variables { value_of, may_be_unset: false })
 }
 
 /// The problems come without the folder's path.

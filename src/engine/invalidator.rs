@@ -81,6 +81,11 @@ impl Invalidator {
         self.rules.current().sharing_keys_with(namespace)
     }
 
+    /// How long an invalidation of this namespace waits before it is sent.
+    pub fn lag_of(&self, namespace: &str) -> Duration {
+        self.rules.current().lag(namespace)
+    }
+
     /// Once polled, it goes on to its end even if the future is dropped, so the caller may put a deadline around it.
     pub async fn invalidate(&self, namespace: &str, target: Target) -> Result<(), Error> {
         self.queue.add(namespace, target)?.await.unwrap_or(Err(Error::InvalidationUnconfirmed))

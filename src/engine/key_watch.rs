@@ -1,45 +1,69 @@
 //! The hottest and the biggest keys of a namespace, for operators.
 
-use crate::clock::{AtomicMoment, Moment};
+use crate::clock::Moment;
 use crate::entry::{Entry, Value};
+use crate::fence::{Generation, Trust, View};
 use crate::key::{Key, KeyRules};
 use crate::policy::Policy;
 use crate::status;
 use heavykeeper::TopK;
 use parking_lot::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const LISTED: usize = 10;
-const SAMPLE_ONE_IN: usize = 128;
-const WINDOW: Duration = Duration::from_secs(10);
+const SAMPLE_ONE_IN: usize = 64;
+/// A key that was drawn less often may owe it to chance, and its rate could be far too high.
+const LEAST_DRAWS: u64 = 12;
+/// Rates are over the current window and the one before it.
+const WINDOW: Duration = Duration::from_secs(4);
+const LEAST_BIG_BYTES: usize = 10 << 10;
 
 /// Allocated at the first sample, since most of a thousand namespaces may be idle.
 #[derive(Default)]
 pub struct HotKeys(Mutex<Option<Windows>>);
 
 struct Windows {
+    previous: Option<Window>,
+    current: Window,
+}
+
+struct Window {
     began: Moment,
-    current: TopK<Key>,
-    /// Listed while the current window is too young to tell a rate.
-    previous: Vec<(Key, u64)>,
+    draws: TopK<Key>,
+}
+
+impl Window {
+    fn new(began: Moment) -> Self {
+        Self { began, draws: TopK::new(LISTED, 256, 2, 0.9) }
+    }
 }
 
 impl Windows {
-    fn new(previous: Vec<(Key, u64)>) -> Self {
-        Self { began: Moment::now(), current: TopK::new(LISTED, 256, 2, 0.9), previous }
+    fn move_on(&mut self, now: Moment) {
+        let age = now.since(self.current.began);
+        if age >= 2 * WINDOW {
+            *self = Self { previous: None, current: Window::new(now) };
+        } else if age >= WINDOW {
+            let next = Window::new(self.current.began + WINDOW);
+            self.previous = Some(std::mem::replace(&mut self.current, next));
+        }
     }
 
-    fn rates(&self) -> Vec<(Key, u64)> {
-        let seconds = self.began.elapsed().as_secs_f64();
-        if seconds < 2.0 && !self.previous.is_empty() {
-            return self.previous.clone();
+    /// Hottest first.
+    fn rates(&self, now: Moment) -> Vec<(Key, u64)> {
+        let mut draws = BTreeMap::<Key, u64>::new();
+        for node in self.previous.iter().chain([&self.current]).flat_map(|window| window.draws.list()) {
+            *draws.entry(node.item).or_default() += node.count;
         }
-        // A key that was drawn only once says nothing.
-        let drawn = self.current.list().into_iter().filter(|node| node.count > 1);
-        let rates =
-            drawn.map(|node| (node.item, ((node.count * SAMPLE_ONE_IN as u64) as f64 / seconds.max(1.0)) as u64));
-        rates.filter(|(_, rate)| *rate > 0).collect()
+        let seconds = now.since(self.previous.as_ref().unwrap_or(&self.current).began).as_secs_f64().max(1.0);
+        let hot = draws.into_iter().filter(|(_, count)| *count >= LEAST_DRAWS);
+        let rate = |count: u64| (count as f64 * SAMPLE_ONE_IN as f64 / seconds) as u64;
+        let mut rates: Vec<_> = hot.map(|(key, count)| (key, rate(count))).collect();
+        rates.sort_by_key(|(_, rate)| Reverse(*rate));
+        rates.truncate(LISTED);
+        rates
     }
 }
 
@@ -50,65 +74,63 @@ pub fn sample(keys: usize) -> impl Iterator<Item = usize> {
 }
 
 impl HotKeys {
-    pub fn count(&self, sent: &[u8], rules: &KeyRules) {
+    pub fn count(&self, sent: &[u8], rules: &KeyRules, now: Moment) {
         let Some(mut windows) = self.0.try_lock() else { return };
-        let windows = windows.get_or_insert_with(|| Windows::new(Vec::new()));
-        if windows.began.elapsed() > WINDOW {
-            *windows = Windows::new(windows.rates());
-        }
+        let windows = windows.get_or_insert_with(|| Windows { previous: None, current: Window::new(now) });
+        windows.move_on(now);
         if let Ok(parsed) = rules.parse(sent) {
-            windows.current.add(&parsed.into_key(), 1);
+            windows.current.draws.add(&parsed.into_key(), 1);
         }
     }
 
     pub fn list(&self, rules: &KeyRules) -> Vec<status::HotKey> {
-        let rates = self.0.lock().as_ref().map(Windows::rates).unwrap_or_default();
-        rates
-            .into_iter()
-            .map(|(key, gets_per_second)| status::HotKey { key: rules.display(&key), gets_per_second })
-            .collect()
+        let (mut windows, now) = (self.0.lock(), Moment::now());
+        let Some(windows) = &mut *windows else { return Vec::new() };
+        windows.move_on(now);
+        let describe = |(key, gets_per_second)| status::HotKey { key: rules.display(&key), gets_per_second };
+        windows.rates(now).into_iter().map(describe).collect()
     }
 }
 
 struct Big {
     key: Key,
+    /// For a row that was too large to read, one more than the limit.
     bytes: usize,
     expires_at: Moment,
+    generation: Generation,
 }
 
-/// Of the entries that this replica has loaded and that have not expired.
-pub struct BigKeys {
-    /// Largest first.
-    listed: Mutex<Vec<Big>>,
-    /// What an entry must exceed to be listed, until the first of the listed expires.
-    floor: AtomicUsize,
-    floor_until: AtomicMoment,
-}
-
-impl Default for BigKeys {
-    fn default() -> Self {
-        Self { listed: Mutex::default(), floor: AtomicUsize::new(0), floor_until: AtomicMoment::new(Moment::NEVER) }
+impl Big {
+    fn is_current(&self, view: &View) -> bool {
+        view.now <= self.expires_at && view.trust(&self.generation) != Trust::Void
     }
 }
+
+/// Of the entries that this replica has loaded, until they expire or are invalidated. Largest first.
+#[derive(Default)]
+pub struct BigKeys(Mutex<Vec<Big>>);
 
 impl BigKeys {
-    pub fn note(&self, key: &Key, entry: &Entry, policy: &Policy, now: Moment) {
-        let bytes = if entry.value == Value::Oversized { policy.max_value_size + 1 } else { entry.value.size() };
-        if bytes == 0 || (bytes <= self.floor.load(Relaxed) && now <= self.floor_until.get()) {
-            return;
-        }
-        let mut listed = self.listed.lock();
-        listed.retain(|big| big.key != *key && now <= big.expires_at);
-        let place = listed.partition_point(|big| big.bytes >= bytes);
-        listed.insert(place, Big { key: key.clone(), bytes, expires_at: entry.expires_at(policy) });
+    pub fn note(&self, key: &Key, entry: &Entry, generation: &Generation, policy: &Policy, view: &View) {
+        let bytes = match &entry.value {
+            Value::Oversized => policy.max_value_size + 1,
+            Value::Rows(json) if json.len() >= LEAST_BIG_BYTES => json.len(),
+            _ => return,
+        };
+        let big = Big { key: key.clone(), bytes, expires_at: entry.expires_at(policy), generation: generation.clone() };
+        let mut listed = self.0.lock();
+        listed.retain(|other| other.key != *key && other.is_current(view));
+        let place = listed.partition_point(|other| other.bytes >= bytes);
+        listed.insert(place, big);
         listed.truncate(LISTED);
-        self.floor.store(listed.get(LISTED - 1).map_or(0, |big| big.bytes), Relaxed);
-        self.floor_until.set(listed.iter().map(|big| big.expires_at).min().unwrap_or(Moment::NEVER));
     }
 
-    pub fn list(&self, rules: &KeyRules) -> Vec<status::BigKey> {
-        let (listed, now) = (self.listed.lock(), Moment::now());
-        let alive = listed.iter().filter(|big| now <= big.expires_at);
-        alive.map(|big| status::BigKey { key: rules.display(&big.key), bytes: big.bytes as u64 }).collect()
+    pub fn list(&self, policy: &Policy, view: &View) -> Vec<status::BigKey> {
+        let describe = |big: &Big| status::BigKey {
+            key: policy.key.display(&big.key),
+            bytes: big.bytes.min(policy.max_value_size) as u64,
+            refused: big.bytes > policy.max_value_size,
+        };
+        self.0.lock().iter().filter(|big| big.is_current(view)).map(describe).collect()
     }
 }

@@ -2,18 +2,20 @@
 
 use super::call::Accepts;
 use super::inbox::{Arrival, Inbox, Keep, Loaded, Outcome};
+use super::l2_access::L2Access;
 use super::loads::{Goal, Load, Loads, Wanted};
 use super::rules::{self, Action};
 use super::source::Source;
 use super::spans::{Saw, Visits};
+use super::stats::Stats;
 use super::store::Store;
 use crate::answer::Tier;
 use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::error::Error;
-use crate::fence::{Fence, Trust, View};
+use crate::fence::{Trust, View};
 use crate::key::{Key, Spellings};
-use crate::l2::{Claim, FillToken, Found, KEYS_PER_COMMAND, L2, Section, Seen, ShardSession, TOKEN_LIFE};
+use crate::l2::{Claim, FillToken, Found, KEYS_PER_COMMAND, Seen, ShardSession, TOKEN_LIFE};
 use crate::origin::{Fetched, Purpose};
 use crate::policy::Policy;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -38,13 +40,7 @@ pub struct Loader {
     source: Box<dyn Source>,
     l2: Option<L2Access>,
     loads: Arc<Loads>,
-}
-
-/// What it takes to read a policy's entries in L2.
-pub struct L2Access {
-    pub l2: Arc<L2>,
-    pub section: Arc<Section>,
-    pub fence: Arc<Fence>,
+    stats: Arc<Stats>,
 }
 
 /// When a caller missed its keys in L1, and how many loads had ended before that.
@@ -63,8 +59,14 @@ struct Miss {
 }
 
 impl Loader {
-    pub fn new(policy: Arc<Policy>, store: Arc<Store>, source: Box<dyn Source>, l2: Option<L2Access>) -> Arc<Self> {
-        Arc::new(Self { loads: Loads::new(policy.l1_enabled), policy, store, source, l2 })
+    pub fn new(
+        policy: Arc<Policy>,
+        store: Arc<Store>,
+        source: Box<dyn Source>,
+        l2: Option<L2Access>,
+        stats: Arc<Stats>,
+    ) -> Arc<Self> {
+        Arc::new(Self { loads: Loads::new(policy.l1_enabled), policy, store, source, l2, stats })
     }
 
     /// Joins or starts each key's load, whose outcome then arrives in `inbox`.
@@ -162,12 +164,12 @@ impl Loader {
 
     /// Ends the loads that L2 can answer, and leaves the others in `misses`. `None` if L2 cannot be used.
     async fn read_l2(&self, misses: &mut Vec<Miss>, is_first_read: bool) -> Option<ShardSession> {
-        let (L2Access { l2, section, fence }, view) = (self.l2.as_ref()?, self.store.view());
+        let (l2, view) = (self.l2.as_ref()?, self.store.view());
         if !view.is_leased() {
             return None;
         }
         let asked_at = view.now;
-        let mut session = l2.session(section, l2.shard(misses[0].load.key()), fence.position()?)?;
+        let mut session = l2.session(misses[0].load.key())?;
         let will_claim = !self.policy.cache_only && misses.iter().all(|miss| miss.load.goal() != Goal::AnyInL2);
         if is_first_read && will_claim && session.skip_read_if_cold() {
             misses.iter_mut().for_each(|miss| miss.load.visits().note_l2(asked_at, asked_at, Saw::Miss));
@@ -208,14 +210,22 @@ impl Loader {
             _ => Saw::Miss,
         };
         load.visits().note_l2(asked_at, view.now, saw);
-        match (entry, saw, load.goal()) {
-            (Some(entry), _, Goal::Renewed) if entry.is_due_for_refresh(policy, asked_at) => return Some(miss),
-            (Some(entry), Saw::Hit, _) | (Some(entry), Saw::Stale, Goal::AnyInL2) => {
+        let meets_goal = |entry: &Entry| match load.goal() {
+            Goal::Fresh(_) => saw == Saw::Hit,
+            Goal::Renewed => saw == Saw::Hit && !entry.is_due_for_refresh(policy, asked_at),
+            Goal::AnyInL2 => saw != Saw::Miss,
+        };
+        match entry {
+            Some(entry) if meets_goal(&entry) => {
                 // L2 holds only plain spellings.
-                self.succeed(load, Loaded { entry, tier: Tier::L2, asked_at, trust: Trust::Verified }, true, view);
+                self.store.put(policy, load.key(), &entry, load.generation(true), view);
+                load.end(Outcome::Loaded(Loaded { entry, tier: Tier::L2, asked_at, trust: Trust::Verified }));
             }
-            (_, _, Goal::AnyInL2) => load.end(Outcome::NotInL2),
-            (_, _, Goal::Fresh(_) | Goal::Renewed) => return Some(miss),
+            _ if load.goal() == Goal::AnyInL2 => load.end(Outcome::NotInL2),
+            too_old => {
+                load.note_replaced(too_old.map(|entry| entry.value.digest()));
+                return Some(miss);
+            }
         }
         None
     }
@@ -308,16 +318,24 @@ impl Loader {
             };
             let is_plain = self.is_plain(spellings.as_deref(), load.key());
             let for_l2 = is_plain.then(|| entry.clone());
+            self.keep(load, &entry, is_plain, &view);
             let loaded = Loaded { entry, tier: Tier::Origin, asked_at: fetched.began, trust: Trust::Verified };
-            self.succeed(load, loaded, is_plain, &view);
+            load.end(Outcome::Loaded(loaded));
             (*index, for_l2)
         };
         fetched.results.iter().map(end).collect()
     }
 
-    fn succeed(&self, load: &mut Load, loaded: Loaded, is_plain: bool, view: &View) {
-        self.store.put(&self.policy, load.key(), &loaded.entry, load.generation(is_plain), view);
-        load.end(Outcome::Loaded(loaded));
+    /// Puts the origin's row into L1, and counts it if it has changed with no invalidation.
+    fn keep(&self, load: &Load, entry: &Entry, is_plain: bool, view: &View) {
+        let generation = load.generation(is_plain);
+        let in_l2 = load.replaces().filter(|_| view.trust(&generation) == Trust::Verified);
+        let in_l1 = self.store.put(&self.policy, load.key(), entry, generation, view);
+        // L2's first: if it is newer, the replica that filled it has counted the change before it.
+        let before = in_l2.or_else(|| in_l1.map(|resident| resident.entry.value.digest()));
+        if before.is_some_and(|digest| digest != entry.value.digest()) {
+            self.stats.count_silent_change();
+        }
     }
 
     /// The key's entry, if it needs neither a load nor a refresh.
@@ -350,6 +368,10 @@ impl Loader {
 
     pub fn has_l2(&self) -> bool {
         self.l2.is_some()
+    }
+
+    pub fn l2(&self) -> Option<&L2Access> {
+        self.l2.as_ref()
     }
 
     pub fn source(&self) -> &dyn Source {

@@ -145,6 +145,7 @@ impl LockedLoads<'_> {
                     generation: generation.clone(),
                     loads: Some(self.loads.clone()),
                     visits: Visits::default(),
+                    replaces: None,
                 });
                 vacant.insert(Running { generation, waiters: SmallVec::new() })
             }
@@ -166,6 +167,8 @@ pub struct Load {
     /// `None` once it has ended.
     loads: Option<Arc<Loads>>,
     visits: Visits,
+    /// The digest of the row in L2 that was too old to serve.
+    replaces: Option<u64>,
 }
 
 impl Load {
@@ -184,6 +187,14 @@ impl Load {
             generation.mark_plain();
         }
         generation
+    }
+
+    pub fn replaces(&self) -> Option<u64> {
+        self.replaces
+    }
+
+    pub fn note_replaced(&mut self, digest: Option<u64>) {
+        self.replaces = digest;
     }
 
     pub fn visits(&mut self) -> &mut Visits {

@@ -126,14 +126,10 @@ impl<'a> Lookup<'a> {
             }
             at_hand = (trust != Trust::Void).then(loaded);
         }
-        let loader = namespace.loader();
-        if policy.bloom.is_some()
-            && let Some(age) = namespace.store().bloom().rules_out(view, key)
-            && loader.is_plain(loader.spellings().as_deref(), key)
-        {
+        if let Some(age) = namespace.ruled_out_by_filter(view, key) {
             return self.settle(index, Ok(ruled_out(policy, age)));
         }
-        let step = if policy.rebuild == Rebuild::LogicalExpire && accepts.stale && loader.has_l2() {
+        let step = if policy.rebuild == Rebuild::LogicalExpire && accepts.stale && namespace.loader().has_l2() {
             Step::StaleFromL2
         } else {
             load_step(policy, at_hand.as_deref(), accepts, now)

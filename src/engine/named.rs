@@ -98,7 +98,7 @@ impl<'a> Named<'a> {
         }
         for index in key_watch::sample(gets.len()) {
             if let Some(namespace) = self.namespace_of(index) {
-                namespace.hot_keys().count(gets[index].key, &namespace.policy().key);
+                namespace.hot_keys().count(gets[index].key, &namespace.policy().key, began);
             }
         }
     }

@@ -3,14 +3,14 @@
 use super::call::{Call, Get, MayRead};
 use super::followed::{FollowStats, FollowedNamespace};
 use super::invalidator::{Invalidator, Target};
-use super::loader::L2Access;
+use super::l2_access::L2Access;
 use super::namespace::Namespace;
 use super::namespaces::Namespaces;
 use super::row_memory::{RowMemory, RowRoom};
 use super::source::Source;
 use super::store::Store;
 use super::tasks::Tasks;
-use super::{bloom_builder, get, warm};
+use super::{audit, bloom_builder, explain, get, progress, warm};
 use crate::answer::KeyResult;
 use crate::clock::Moment;
 use crate::coherence::Record;
@@ -20,10 +20,10 @@ use crate::fence::{Fence, Generations};
 use crate::key::{Key, NamespaceId};
 use crate::l1::L1;
 use crate::l2::{L2, Section};
-use crate::origin::{Origin, QueryCounters};
+use crate::origin::{self, Origin, QueryCounters};
 use crate::policy::Policy;
 use crate::redis::Redis;
-use crate::status::{OriginStatus, RefreshStatus, Status, WarmProgress};
+use crate::status::{AuditProgress, Explanation, OriginStatus, Phase, RefreshStatus, Status, WarmProgress};
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use futures_util::stream::BoxStream;
@@ -38,7 +38,7 @@ use tokio_util::task::TaskTracker;
 pub const MAX_GET_KEYS: usize = 1_000;
 pub const MAX_INVALIDATE_KEYS: usize = 10_000;
 
-/// Of key queries at a time, for Bloom filters and for warm-up each.
+/// At a time, for Bloom filters, warm-up and audits each.
 const SCANS: usize = 2;
 
 /// A first follower waits out a lease before it confirms anything.
@@ -67,6 +67,8 @@ pub struct Engine {
     bloom_scans: Arc<Semaphore>,
     warm_up_scans: Arc<Semaphore>,
     warm_ups: TaskTracker,
+    audits: Arc<Semaphore>,
+    phase: Mutex<Phase>,
     tasks: Tasks,
 }
 
@@ -120,6 +122,8 @@ impl Engine {
             bloom_scans: Arc::new(Semaphore::new(SCANS)),
             warm_up_scans: Arc::new(Semaphore::new(SCANS)),
             warm_ups: TaskTracker::new(),
+            audits: Arc::new(Semaphore::new(SCANS)),
+            phase: Mutex::default(),
             tasks: Tasks::default(),
         });
         engine.apply(policies, Vec::new());
@@ -211,7 +215,7 @@ impl Engine {
             warm::at_start(&warming, &scans).await;
         });
         self.tasks.spawn("warm-up", &group, warm_up);
-        self.tasks.spawn("policy check", &group, async move { namespace.loader().source().verify().await });
+        self.tasks.spawn("policy check", &group, async move { namespace.verify().await });
         group
     }
 
@@ -317,6 +321,7 @@ impl Engine {
         let (Record::Namespace(id) | Record::Key(id, _)) = record;
         let namespaces = self.namespaces.load();
         let Some(namespace) = namespaces.get(id) else { return };
+        namespace.stats().count_drop(record);
         match record {
             Record::Namespace(_) => namespace.store().void_all(),
             Record::Key(_, fold_hash) => namespace.store().void_key(fold_hash),
@@ -328,6 +333,38 @@ impl Engine {
         warm::on_request(self.namespace(namespace)?, self.warm_up_scans.clone())
     }
 
+    pub async fn explain(&self, namespace: &[u8], key: &[u8]) -> Result<Explanation, Error> {
+        explain::explain(&*self.namespace(namespace)?, key).await
+    }
+
+    /// Compares up to `keys` cached keys with the origin, for as long as the stream is kept.
+    pub fn audit(
+        &self,
+        namespace: &[u8],
+        keys: usize,
+    ) -> Result<BoxStream<'static, Result<AuditProgress, Error>>, Error> {
+        check_count(keys, audit::MAX_AUDIT_KEYS)?;
+        let (namespace, turns) = (self.namespace(namespace)?, self.audits.clone());
+        let patience = audit::TIME_TO_INVALIDATE + self.invalidator.lag_of(&namespace.policy().namespace);
+        Ok(progress::watch(|report| async move {
+            let _turn = turns.acquire().await;
+            audit::audit(&namespace, keys, patience, report).await
+        }))
+    }
+
+    /// The policy's queries on its origin, apart from any namespace.
+    pub fn trial_source(&self, policy: &Policy) -> origin::Source {
+        self.origins[&policy.origin].0.source(Arc::new(policy.clone()), Arc::default())
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.phase.lock()
+    }
+
+    pub fn set_phase(&self, phase: Phase) {
+        *self.phase.lock() = phase;
+    }
+
     #[cfg(test)]
     pub(super) fn doubt_everything(&self) {
         self.fence.begin_era();
@@ -337,6 +374,8 @@ impl Engine {
         let known = self.namespaces.load();
         let known = known.sorted();
         let busiest = known.iter().map(|each| each.refresher().status()).max_by_key(|each| (each.queued, each.running));
+        let mut policy_problems = self.applied.lock().problems.clone();
+        policy_problems.extend(known.iter().flat_map(|namespace| namespace.problems()));
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             replica_id: self.id.clone(),
@@ -350,7 +389,8 @@ impl Engine {
             redis: self.invalidator.status(),
             origins: self.origins.values().map(|(origin, _)| self.origin_status(origin)).collect(),
             namespaces: known.iter().map(|namespace| namespace.status()).collect(),
-            policy_problems: self.applied.lock().problems.clone(),
+            policy_problems,
+            phase: self.phase(),
         }
     }
 

@@ -15,7 +15,7 @@ pub type EachKey = Box<dyn FnMut(Key) -> ControlFlow<()> + Send>;
 pub trait Source: Send + Sync {
     fn fetch(&self, purpose: Purpose, keys: Vec<Key>) -> BoxStream<'static, Fetched>;
     fn spellings(&self) -> Option<Arc<Spellings>>;
-    fn verify(&self) -> BoxFuture<'_, ()>;
+    fn rejections(&self) -> BoxFuture<'_, Vec<String>>;
     fn count_keys<'a>(&'a self, query: &'a str, timeout: Duration) -> BoxFuture<'a, Result<u64, Error>>;
     fn scan_keys<'a>(&'a self, query: &'a str, timeout: Duration, each: EachKey) -> BoxFuture<'a, Result<(), Error>>;
 }
@@ -29,8 +29,8 @@ impl Source for origin::Source {
         self.spellings()
     }
 
-    fn verify(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.verify())
+    fn rejections(&self) -> BoxFuture<'_, Vec<String>> {
+        Box::pin(self.rejections())
     }
 
     fn count_keys<'a>(&'a self, query: &'a str, timeout: Duration) -> BoxFuture<'a, Result<u64, Error>> {

@@ -1,6 +1,7 @@
 //! A namespace's counts. They outlive a change of its policy.
 
 use crate::answer::{Freshness, Tier};
+use crate::coherence::Record;
 use crate::error::Error;
 use crate::origin::QueryCounters;
 use crate::status;
@@ -10,8 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-const LATENCY_BOUNDS_MICROS: [u64; 16] = [
+const LATENCY_BOUNDS_MICROS: [u64; 17] = [
     5, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
+    5_000_000,
 ];
 
 /// Who runs a refresh.
@@ -32,6 +34,9 @@ pub struct Stats {
     refreshes: [AtomicU64; 2],
     invalidations: AtomicU64,
     failed_invalidations: AtomicU64,
+    silent_changes: AtomicU64,
+    dropped_keys: AtomicU64,
+    dropped_whole: AtomicU64,
 }
 
 impl Stats {
@@ -62,6 +67,14 @@ impl Stats {
         (if result.is_ok() { &self.invalidations } else { &self.failed_invalidations }).fetch_add(1, Relaxed);
     }
 
+    pub fn count_silent_change(&self) {
+        self.silent_changes.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_drop(&self, record: Record) {
+        (if let Record::Key(..) = record { &self.dropped_keys } else { &self.dropped_whole }).fetch_add(1, Relaxed);
+    }
+
     pub fn snapshot(&self) -> status::NamespaceStatus {
         let mut gets = Vec::new();
         for (tier, counts) in Tier::ALL.map(Tier::name).into_iter().zip(&self.gets) {
@@ -86,6 +99,9 @@ impl Stats {
             caller_refreshes: self.refreshes[Runner::Caller as usize].load(Relaxed),
             invalidations: self.invalidations.load(Relaxed),
             failed_invalidations: self.failed_invalidations.load(Relaxed),
+            silent_changes: self.silent_changes.load(Relaxed),
+            dropped_keys: self.dropped_keys.load(Relaxed),
+            dropped_whole: self.dropped_whole.load(Relaxed),
             ..Default::default()
         }
     }

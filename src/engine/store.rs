@@ -5,7 +5,7 @@ use super::key_watch::BigKeys;
 use crate::clock::{AtomicMoment, Moment};
 use crate::entry::{Entry, Value};
 use crate::fence::{Generation, Generations, NamespaceGeneration, Trust, View};
-use crate::key::{Key, KeyRules, Spellings};
+use crate::key::{Key, Spellings};
 use crate::l1::{L1, Partition, PrefetchStep, Resident};
 use crate::policy::Policy;
 use crate::status::BigKey;
@@ -70,14 +70,32 @@ impl Store {
         (!may_fit_now).then_some(resident)
     }
 
-    /// Keeps a loaded entry, unless its key has been invalidated since `generation`.
-    pub fn put(&self, policy: &Policy, key: &Key, entry: &Entry, generation: Generation, view: &View) {
+    /// Keeps a loaded entry, unless its key has been invalidated since `generation`. Returns the entry that it
+    /// replaces, if no invalidation has reached that.
+    pub fn put(
+        &self,
+        policy: &Policy,
+        key: &Key,
+        entry: &Entry,
+        generation: Generation,
+        view: &View,
+    ) -> Option<Arc<Resident>> {
         let typical = self.typical_row.load(Relaxed);
         self.typical_row.store(entry.value.size().max(typical - typical / 16).max(1), Relaxed);
-        self.big_keys.note(key, entry, policy, view.now);
-        if policy.l1_enabled && view.trust(&generation) != Trust::Void {
-            self.l1.insert(self.partition, key.clone(), entry.clone(), generation, view.now);
+        self.big_keys.note(key, entry, &generation, policy, view);
+        if !policy.l1_enabled || view.trust(&generation) == Trust::Void {
+            return None;
         }
+        let replaced = self.l1.insert(self.partition, key.clone(), entry.clone(), generation, view.now)?;
+        (view.trust(&replaced.generation) == Trust::Verified).then_some(replaced)
+    }
+
+    /// Up to `most` keys whose entry in L1 has neither expired nor been invalidated. It walks all of L1.
+    pub fn sample(&self, policy: &Policy, most: usize) -> Vec<Key> {
+        let view = self.view();
+        let is_current =
+            |it: &Resident| view.now <= it.entry.expires_at(policy) && view.trust(&it.generation) != Trust::Void;
+        self.l1.sample(self.partition, most, |resident| policy.l1_enabled && is_current(resident))
     }
 
     pub fn void_key(&self, fold_hash: u64) {
@@ -122,7 +140,7 @@ impl Store {
         &self.bloom
     }
 
-    pub fn big_keys(&self, rules: &KeyRules) -> Vec<BigKey> {
-        self.big_keys.list(rules)
+    pub fn big_keys(&self, policy: &Policy) -> Vec<BigKey> {
+        self.big_keys.list(policy, &self.view())
     }
 }

@@ -7,3 +7,4 @@ mod memory;
 mod policies;
 mod races;
 mod shop;
+mod watching;

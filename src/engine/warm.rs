@@ -2,6 +2,7 @@
 
 use super::inbox::Outcome;
 use super::namespace::Namespace;
+use super::progress;
 use crate::error::Error;
 use crate::key::{Key, Parsed};
 use crate::l2::KEYS_PER_COMMAND;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 
 /// The keys are read first, so that no connection is held while the rows load.
 const MAX_KEYS: usize = 1_000_000;
@@ -45,16 +46,7 @@ pub fn on_request(
     if namespace.policy().cache_only {
         return Err(Error::CacheOnly);
     }
-    let (sender, mut receiver) = mpsc::channel(1);
-    // A task of its own, so that a client which reads nothing does not keep a turn for ever.
-    tokio::spawn(async move {
-        let report = |progress| _ = sender.try_send(Ok(progress));
-        tokio::select! {
-            result = warm(&namespace, &policy, &turns, report) => drop(sender.send(result).await),
-            () = sender.closed() => {}
-        }
-    });
-    Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
+    Ok(progress::watch(|report| async move { warm(&namespace, &policy, &turns, report).await }))
 }
 
 async fn warm(

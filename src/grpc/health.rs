@@ -1,8 +1,6 @@
-//! Readiness, as `grpc.health.v1` and `/readyz` both report it.
+//! Readiness, as `grpc.health.v1` reports it.
 
 use crate::pb::{admin_service_server, cache_service_server};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
@@ -11,18 +9,13 @@ const SERVICES: [&str; 3] = ["", cache_service_server::SERVICE_NAME, admin_servi
 
 pub struct Health {
     reporter: HealthReporter,
-    ready: Arc<AtomicBool>,
 }
 
 impl Health {
     pub async fn not_ready() -> Self {
-        let health = Self { reporter: HealthReporter::new(), ready: Arc::default() };
+        let health = Self { reporter: HealthReporter::new() };
         health.set_ready(false).await;
         health
-    }
-
-    pub fn flag(&self) -> Arc<AtomicBool> {
-        self.ready.clone()
     }
 
     pub async fn set_ready(&self, ready: bool) {
@@ -30,7 +23,6 @@ impl Health {
         for service in SERVICES {
             self.reporter.set_service_status(service, status).await;
         }
-        self.ready.store(ready, Ordering::SeqCst);
     }
 
     /// An open `Watch` would keep its connection from draining.

@@ -5,8 +5,7 @@ use super::cache::{Handler, Method};
 use super::health::Health;
 use super::request::{self, MAX_REQUEST_BYTES, Received, bare_request, parse_timeout};
 use super::transport::{Answering, Incoming};
-use crate::engine::Engine;
-use crate::inbound::{Grant, Identity, Peer};
+use crate::inbound::{Backend, Grant, Identity, Peer};
 use crate::pb::cache_service_server::SERVICE_NAME;
 use crate::pb::{self, admin_service_server::AdminServiceServer};
 use crate::telemetry::Trace;
@@ -24,7 +23,7 @@ use tower_service::Service;
 const MAX_OTHER_REQUEST_BYTES: usize = 4 << 10;
 
 /// Every service but `CacheService`, as tonic generates them.
-pub fn other_services(engine: Arc<Engine>, health: &Health) -> Routes {
+pub fn other_services(backend: &Backend, health: &Health) -> Routes {
     const BUILT_IN: &str = "the descriptors were compiled with the program";
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -32,7 +31,7 @@ pub fn other_services(engine: Arc<Engine>, health: &Health) -> Routes {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let limit = MAX_OTHER_REQUEST_BYTES;
-    let others = Routes::new(AdminServiceServer::new(Admin(engine)).max_decoding_message_size(limit))
+    let others = Routes::new(AdminServiceServer::new(Admin(backend.clone())).max_decoding_message_size(limit))
         .add_service(health.service().max_decoding_message_size(limit))
         .add_service(reflection().build_v1().expect(BUILT_IN).max_decoding_message_size(limit))
         .add_service(reflection().build_v1alpha().expect(BUILT_IN).max_decoding_message_size(limit));
@@ -152,6 +151,7 @@ impl Admitted {
     fn call_other(self, mut others: Routes, uri: Uri, body: Body) -> Answering {
         let mut request = bare_request(self.encoding, body);
         *request.uri_mut() = uri;
+        request.extensions_mut().insert(self.handler.identity);
         Box::pin(others.call(request).unwrap_or_else(|never| match never {}))
     }
 }

@@ -16,7 +16,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(backend: Backend, health: &Health, max_streams: u32) -> Self {
-        Self { others: other_services(backend.engine.clone(), health), backend, max_streams }
+        Self { others: other_services(&backend, health), backend, max_streams }
     }
 }
 

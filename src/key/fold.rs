@@ -9,6 +9,8 @@ use serde_json::value::RawValue;
 use std::sync::OnceLock;
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
+pub(super) const BETWEEN_PARTS: char = '\u{1f}';
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Folded(CompactString);
 
@@ -30,7 +32,7 @@ impl Folded {
         let mut folded = CompactString::default();
         for (position, text) in texts.enumerate() {
             if position > 0 {
-                folded.push('\u{1f}');
+                folded.push(BETWEEN_PARTS);
             }
             folded.push_str(&fold_part(&text));
         }

@@ -2,11 +2,11 @@
 
 use super::composite;
 use super::fold::{self, Folded};
+use super::hiding;
 use super::part::{KeyPart, KeyType, KeyValue, KeyValues};
 use crate::error::Error;
 use compact_str::CompactString;
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
-use std::sync::LazyLock;
+use std::hash::{Hash, Hasher};
 
 pub const MAX_KEY_BYTES: usize = 1024;
 /// Hangul triples in the fold. Only ligatures and signs for whole words grow more, up to eleven times.
@@ -191,9 +191,19 @@ impl KeyRules {
 
     /// The key as logs, traces and the status page may show it.
     pub fn display(&self, key: &Key) -> String {
-        // Salted, since the plain hash of a small number or an address is easily reversed.
-        static SALT: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        if self.visible { key.as_str().into() } else { format!("#{:08x}", SALT.hash_one(key) as u32) }
+        if self.visible { key.as_str().into() } else { hiding::hide(key.as_str()) }
+    }
+
+    /// The key that is spelt like this fold. Other spellings, and variants, cannot be told from it.
+    pub fn spelt_as_fold(&self, fold: &str) -> Option<Key> {
+        let texts = self.parts.iter().zip(fold.splitn(self.parts.len().max(1), fold::BETWEEN_PARTS));
+        let values: KeyValues =
+            texts.map(|(part, text)| KeyValue::parse(part.kind, text).ok()).collect::<Option<_>>()?;
+        let spelling = (values.len() == self.parts.len()).then(|| self.spelling(&values))?;
+        match self.parse(spelling.as_bytes()) {
+            Ok(Parsed::Admitted(key)) => Some(key),
+            _ => None,
+        }
     }
 
     fn split(&self, text: &str) -> Result<KeyValues, Error> {

@@ -2,6 +2,7 @@
 
 use super::large::LargeValues;
 use super::links::Links;
+use super::listing;
 use super::section::Section;
 use super::session::ShardSession;
 use super::shard::ShardKeys;
@@ -78,6 +79,15 @@ impl L2 {
         }
         let keys = ShardKeys::new(self.links.clone(), section.clone(), shard);
         Some(ShardSession::new(keys, self.large_values.clone(), position))
+    }
+
+    /// About `wanted` keys that may have an entry. The error is for a person.
+    pub async fn some_keys(&self, section: &Section, wanted: usize) -> Result<Vec<Key>, String> {
+        if section.policy().key.has_variants() {
+            return Err("Redis holds only hashes of variants".into());
+        }
+        let listed = listing::some_keys(self.links.pieces(), self.links.redis().names(), section.policy(), wanted);
+        listed.await.map_err(|failure| failure.to_string())
     }
 
     /// For a load that could not read L2: whether a failover was the cause and is over. Waiting for that keeps the

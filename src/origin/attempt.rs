@@ -43,7 +43,7 @@ impl<'a> Attempt<'a> {
             Err(failure) => Err(failure),
         };
         if let Err(failure) = handed_on {
-            let error = self.query.report(&failure, self.batch.len());
+            let error = self.query.report(&failure, &self.batch.keys());
             self.batch.answer_all(Err(error), self.began);
         }
         self.retries
@@ -86,7 +86,7 @@ impl<'a> Attempt<'a> {
         self.began = Moment::now();
         let outcome = connection.run(&statement.text, &plan.arguments(statement, &keys), &mut answers).await;
         let (took, sizes) = (self.began.elapsed(), answers.sizes());
-        query.report_if_slow(keys.len(), took);
+        query.report_if_slow(&keys, took);
         self.slot.limit_buffer(sizes.largest_row).await;
         let is_complete = outcome?.is_continue();
         query.sizing().note_sizes(sizes);
@@ -168,7 +168,7 @@ impl<'a> Attempt<'a> {
         if self.batch.len() == 1 {
             return Err(failure);
         }
-        self.query.report(&failure, 0);
+        self.query.report(&failure, &self.batch.keys());
         self.batch.note_timeout();
         self.retry_all(at_a_time);
         Ok(())

@@ -1,4 +1,4 @@
-//! Tries a policy's queries on its origin: at start by preparing them, and for `cachegate check` by running them too.
+//! Tries a policy's queries on its origin: at start by preparing them, and for a change or `check` by running them.
 
 use super::cell::Cell;
 use super::driver::{Argument, Outcome, Sink};
@@ -19,11 +19,14 @@ enum Depth {
     Run,
 }
 
-pub async fn verify(query: Arc<PolicyQuery>) {
+pub async fn rejections(query: Arc<PolicyQuery>) -> Vec<String> {
     let (_, failures) = inspect(&query, Depth::Prepare).await;
-    for failure in failures.iter().filter(|failure| failure.fault == Fault::Rejected) {
-        tracing::error!(namespace = query.policy().namespace, cause = failure.cause, "the origin rejects a query");
-    }
+    failures.into_iter().filter(|failure| failure.fault == Fault::Rejected).map(|failure| failure.cause).collect()
+}
+
+pub async fn objections(query: Arc<PolicyQuery>) -> Vec<String> {
+    let (_, failures) = inspect(&query, Depth::Run).await;
+    failures.into_iter().filter(|failure| failure.fault != Fault::Slow).map(|failure| failure.cause).collect()
 }
 
 pub async fn check(query: Arc<PolicyQuery>) -> Result<Option<String>, Vec<String>> {

@@ -8,7 +8,7 @@ use super::room::Budget;
 use super::sizing::Sizing;
 use crate::clock::Moment;
 use crate::error::Error;
-use crate::key::Spellings;
+use crate::key::{KeyValues, Spellings};
 use crate::policy::Policy;
 use crate::sql::batching_obstacle;
 use crate::telemetry::Throttle;
@@ -17,6 +17,8 @@ use parking_lot::{Mutex, MutexGuard};
 use std::sync::Arc;
 use std::time::Duration;
 use tracing::warn;
+
+const LOGGED_KEYS: usize = 5;
 
 pub struct PolicyQuery {
     pool: Arc<ConnectionPool>,
@@ -91,25 +93,34 @@ impl PolicyQuery {
     }
 
     /// Counts and logs a failure that settles keys or ends a scan.
-    pub fn report(&self, failure: &Failure, keys: usize) -> Error {
+    pub fn report(&self, failure: &Failure, keys: &[&KeyValues]) -> Error {
         if matches!(failure.fault, Fault::Busy | Fault::BreakerOpen) {
-            self.counters.count_shed(keys);
+            self.counters.count_shed(keys.len());
             return failure.error();
         }
         self.counters.count_failed();
         if let Some(suppressed) = self.failure_log.admit() {
             let cause = if self.policy.key.visible { failure.in_full() } else { failure.cause.clone() };
-            warn!(namespace = self.policy.namespace, cause, suppressed, "a query failed");
+            let (namespace, key) = (&self.policy.namespace, self.shown(keys));
+            warn!(namespace, key, keys = keys.len(), cause, suppressed, "a query failed");
         }
         failure.error()
     }
 
-    pub fn report_if_slow(&self, keys: usize, took: Duration) {
+    pub fn report_if_slow(&self, keys: &[&KeyValues], took: Duration) {
         if took >= self.pool.config().slow_query {
             self.counters.count_slow();
             if let Some(suppressed) = self.slow_log.admit() {
-                warn!(namespace = self.policy.namespace, ?took, keys, suppressed, "a query was slow");
+                let (namespace, key) = (&self.policy.namespace, self.shown(keys));
+                warn!(namespace, key, keys = keys.len(), ?took, suppressed, "a query was slow");
             }
         }
+    }
+
+    /// The first few of a query's keys, as a log may show them.
+    fn shown(&self, keys: &[&KeyValues]) -> Option<String> {
+        let rules = &self.policy.key;
+        let shown: Vec<_> = keys.iter().take(LOGGED_KEYS).map(|values| rules.display(&rules.join(values))).collect();
+        (!shown.is_empty()).then(|| shown.join(" "))
     }
 }

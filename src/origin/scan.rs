@@ -76,7 +76,7 @@ async fn scan<State: Send>(
     };
     let outcome = tokio::time::timeout(timeout, scan).await;
     let outcome = outcome.unwrap_or_else(|_| Err(Failure::new(Fault::Slow, "a keys_query ran out of time")));
-    outcome.map_err(|failure| query.report(&failure, 0))
+    outcome.map_err(|failure| query.report(&failure, &[]))
 }
 
 struct Rows<State, Read> {

@@ -65,9 +65,14 @@ impl Source {
         self.query.spellings()
     }
 
-    /// Logs what the origin has against the policy's queries, if it can be reached. Run once when a policy is applied.
-    pub async fn verify(&self) {
-        off_thread(check::verify(self.query.clone())).await;
+    /// What the origin says against preparing the policy's queries. Nothing if it cannot be reached.
+    pub async fn rejections(&self) -> Vec<String> {
+        off_thread(check::rejections(self.query.clone())).await
+    }
+
+    /// Whatever keeps the origin from running them, its being down included. Being slow is no objection.
+    pub async fn objections(&self) -> Vec<String> {
+        off_thread(check::objections(self.query.clone())).await
     }
 
     /// `Ok` has the reason if misses are not batched; `Err` has every problem.

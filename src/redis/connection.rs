@@ -81,10 +81,13 @@ impl Connection {
 
     /// `INFO` from the node that holds `key`.
     pub async fn info(&self, key: &str, sections: &[&str]) -> Result<String, Failure> {
-        let mut command = redis::cmd("INFO");
-        command.arg(sections);
-        let Transport::Cluster(cluster) = &self.transport else { return self.send(&command).await };
-        self.parse(cluster.request(key.as_bytes(), &command).await?)
+        self.send_to_holder(key, redis::cmd("INFO").arg(sections)).await
+    }
+
+    /// Sends a command that names no key to the node that holds `key`.
+    pub async fn send_to_holder<T: FromRedisValue>(&self, key: &str, command: &Cmd) -> Result<T, Failure> {
+        let Transport::Cluster(cluster) = &self.transport else { return self.send(command).await };
+        self.parse(cluster.request(key.as_bytes(), command).await?)
     }
 
     /// Has the link connect anew.

@@ -88,13 +88,26 @@ impl Names {
         format!("{}:follow:{origin}", self.prefix)
     }
 
+    /// Of the hashes that stand for hidden keys. In a cluster it is beside `control`, whose shard has to be up.
+    pub fn salt(&self) -> String {
+        if self.clustered {
+            format!("{}:salt{{{}}}", self.prefix, self.control)
+        } else {
+            format!("{}:salt", self.prefix)
+        }
+    }
+
+    pub fn shards(&self) -> impl Iterator<Item = Shard> + use<> {
+        (0..if self.clustered { SHARDS } else { 1 }).map(Shard)
+    }
+
     pub fn shard(&self, fold_hash: u64) -> Shard {
         Shard(if self.clustered { (fold_hash % SHARDS as u64) as usize } else { 0 })
     }
 
     /// A key of the shard that never holds anything, since no namespace has an empty name.
     pub fn unused_key(&self, shard: Shard) -> String {
-        self.namer(Kind::Token, shard, "").name
+        self.namer(Kind::Token, shard, "").into_stem()
     }
 
     pub fn namer(&self, kind: Kind, shard: Shard, namespace: &str) -> Namer {
@@ -117,6 +130,12 @@ pub struct Namer {
 }
 
 impl Namer {
+    /// What all its names begin with.
+    pub fn into_stem(mut self) -> String {
+        self.name.truncate(self.stem);
+        self.name
+    }
+
     pub fn name(&mut self, key: &Folded) -> &str {
         self.name.truncate(self.stem);
         self.name.push_str(key.as_str());

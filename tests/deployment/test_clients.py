@@ -1,5 +1,7 @@
 """Each example client against a real gateway."""
 
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -27,7 +29,7 @@ COMMANDS: dict[str, list[object]] = {
 }
 BIG = str(2**53 + 1)
 
-pytestmark = pytest.mark.parametrize("language", COMMANDS)
+each_language = pytest.mark.parametrize("language", COMMANDS)
 
 
 def client_env(server: Gateway) -> Env:
@@ -40,6 +42,7 @@ def client_env(server: Gateway) -> Env:
     }
 
 
+@each_language
 def test_reads_exactly_and_invalidates(language: str, tmp_path: Path) -> None:
     with gateway(tmp_path, {"product": PRODUCT}) as server:
         command, folder = [*COMMANDS[language], BIG, "2", "404"], ROOT / "examples" / language
@@ -59,6 +62,7 @@ def test_reads_exactly_and_invalidates(language: str, tmp_path: Path) -> None:
         assert "UNAUTHENTICATED" in refused.stderr.upper()
 
 
+@each_language
 def test_retries_an_invalidation_until_redis_is_back(
     language: str, tmp_path: Path, capfd: pytest.CaptureFixture[str]
 ) -> None:
@@ -71,3 +75,15 @@ def test_retries_an_invalidation_until_redis_is_back(
         with redis(port):
             assert client.wait(PATIENCE_SECONDS) == 0
         assert server.status()["namespaces"][0]["invalidations"] >= 1
+
+
+def test_each_gives_an_invalidation_up_in_the_end(tmp_path: Path) -> None:
+    with gateway(tmp_path, {"product": PRODUCT}, redis={"url": f"redis://127.0.0.1:{free_port()}"}) as server:
+
+        def run_client(language: str) -> subprocess.CompletedProcess[str]:
+            return attempt(*COMMANDS[language], env=client_env(server), cwd=ROOT / "examples" / language)
+
+        with ThreadPoolExecutor(len(COMMANDS)) as pool:
+            for result in pool.map(run_client, COMMANDS):
+                assert (result.returncode, result.stderr.count("retrying")) == (1, 5), result.stderr
+                assert "invalidated" not in result.stdout

@@ -1,35 +1,19 @@
 """The status page in Chromium."""
 
 import re
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from playwright.sync_api import Locator, Page, expect
 
-from support import PATIENCE_SECONDS, PRODUCT, TOKEN, Gateway, eventually, gateway
+from support import PRODUCT, TOKEN, Gateway, eventually, gateway
 
 MARKUP = "<script>document.title='ran'</script><img src=x>"
-ECHO = {"origin": "shop", "query": "SELECT :key AS word, zeroblob(200000) AS filler FROM product WHERE id = 1"}
+ECHO = {"origin": "shop", "query": "SELECT :key AS word, zeroblob(20000) AS filler FROM product WHERE id = 1"}
 POLICIES = {
     "product": PRODUCT,
     "shown": {**ECHO, "key": {"type": "string", "visible": True}},
     "hidden": {**ECHO, "key": {"type": "string"}},
 }
-
-
-@pytest.fixture
-def page() -> Iterator[Page]:
-    """Fails the test on a script error or a breach of the page's content security policy."""
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    faults: list[str] = []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"]).new_page()
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda line: None if "Failed to load resource" in line.text else faults.append(line.text))
-        yield page
-    assert faults == []
 
 
 def load_until_shown(server: Gateway, namespace: str, keys: list[str], wanted: Locator) -> None:
@@ -61,7 +45,7 @@ def test_shows_markup_as_text_and_hides_keys_by_default(page: Page, tmp_path: Pa
         expect(page.locator("#big-keys tr", has_text="hidden").locator("code")).to_have_text(re.compile("^#[0-9a-f]+$"))
         assert "private@example.com" not in page.content()
 
-        load_until_shown(server, "shown", [MARKUP] * 10, page.locator("#hot-keys").get_by_text(MARKUP, exact=True))
+        load_until_shown(server, "shown", [MARKUP] * 100, page.locator("#hot-keys").get_by_text(MARKUP, exact=True))
         expect(page.locator("#big-keys")).to_contain_text(MARKUP)
 
         (tmp_path / "namespaces/<img src=x>.yaml").write_text("origin: shop")

@@ -14,6 +14,7 @@ on_each_database!(
     check_names_a_query_that_prepares_but_cannot_run,
     init_writes_files_that_serve_the_table,
     init_takes_the_key_type_that_finds_the_rows,
+    init_adds_tables_and_keeps_what_is_written,
 );
 
 /// The exit code, and all that was printed.
@@ -196,4 +197,41 @@ async fn init_takes_the_key_type_that_finds_the_rows(database: Database) {
             assert!(setup.start().await.get("t", key).await.unwrap().found, "{value} in {column}: {policy}");
         }
     }
+}
+
+async fn init_adds_tables_and_keeps_what_is_written(database: Database) {
+    database.create_products(7).await;
+    database.execute("CREATE TABLE maker (id INTEGER PRIMARY KEY); CREATE TABLE brand (id INTEGER PRIMARY KEY)").await;
+    database.execute("INSERT INTO maker VALUES (1); INSERT INTO brand VALUES (2)").await;
+    let password = if database.driver == Driver::Sqlite { "" } else { "    password: ${PASSWORD:-}\n" };
+    let setup = Setup::new(&format!("# Mine.\n{}{password}", shop_config(&database.url()))).policy("product", PRODUCT);
+    let (folder, url) = (setup.folder().to_owned(), database.url());
+    let written =
+        || ["cachegate.yaml", "namespaces/product.yaml"].map(|file| fs::read_to_string(folder.join(file)).unwrap());
+    let before = written();
+
+    assert_says(init(&folder, &url, "maker"), 0, &["Wrote namespaces/maker.yaml", "follow: true"]);
+    let without_url =
+        finish(cachegate().current_dir(&folder).env_remove("DATABASE_URL").args(["init", "--table", "brand"]));
+    assert_says(without_url, 0, &["cachegate get brand ID"]);
+    assert_says(init(&folder, &url, "product"), 1, &["product.yaml already exists"]);
+    assert_says(init(&folder, "sqlite:other.db", "album"), 1, &["no origin of it is that database"]);
+    assert_eq!((written(), fs::read_dir(folder.join("namespaces")).unwrap().count()), (before, 3));
+    let gateway = setup.start().await;
+    assert!(gateway.get("maker", 1).await.unwrap().found && gateway.get("brand", 2).await.unwrap().found);
+}
+
+#[test]
+fn an_offline_check_needs_no_secrets() {
+    let config = "origins:\n  shop: {url: '${SHOP_URL}'}\n  billing: {url: 'postgres://app:${DB_PASSWORD}@db/billing'}\n\
+                  redis: {url: '${CACHE_URL}', password: '${CACHE_PASSWORD}'}\ntls: {cert: tls.crt, key: tls.key}\n\
+                  auth: {clients: [{name: a, token: '${A}', read: [product]}, {name: b, token: '${B}'}]}\n";
+    let setup = Setup::new(config).policy("product", PRODUCT);
+    let skipped = ["origins.shop.url: not checked", "auth.clients[1].token: not checked", "tls.key: not checked"];
+    assert_says(finish(setup.command("check").arg("--offline")), 0, &skipped);
+    assert_says(finish(&mut setup.command("check")), 1, &["SHOP_URL is not set"]);
+
+    let setup =
+        Setup::new(&format!("{config}l1: {{capacity: lots}}")).policy("product", &PRODUCT.replace(":key", ":id"));
+    assert_says(finish(setup.command("check").arg("--offline")), 1, &["l1.capacity: ", "product.yaml:2: query: "]);
 }

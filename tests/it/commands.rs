@@ -1,6 +1,7 @@
 //! The commands, as a user runs them. `check` and `init` have their own tests.
 
-use crate::support::gateway::{Gateway, PRODUCT, Setup, cachegate};
+use crate::support::cli::{Ran, call, command};
+use crate::support::gateway::{PRODUCT, Setup, cachegate};
 use crate::support::process::{Process, eventually, eventually_some, free_port};
 use crate::support::proxy::Proxy;
 use crate::support::sqlite::shop;
@@ -9,49 +10,6 @@ use std::net::TcpListener;
 use std::process::Command;
 
 const ROW: &str = "{\"id\":7,\"name\":\"product 7\"}\n";
-
-struct Ran {
-    code: i32,
-    out: String,
-    err: String,
-}
-
-impl Ran {
-    async fn of(command: Command) -> Self {
-        let output = tokio::process::Command::from(command).output().await.unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
-    }
-
-    #[track_caller]
-    fn succeeds(self) -> String {
-        assert_eq!(self.code, 0, "{}", self.err);
-        self.out
-    }
-
-    #[track_caller]
-    fn json(self) -> Value {
-        serde_json::from_str(&self.succeeds()).unwrap()
-    }
-
-    #[track_caller]
-    fn fails_with(self, cause: &str) -> Self {
-        assert!(self.code != 0 && self.err.contains(cause), "exit {}: {}{}", self.code, self.out, self.err);
-        self
-    }
-}
-
-fn command(address: &str, line: &str) -> Command {
-    let mut command = cachegate();
-    command.args(line.split(' ')).env("CACHEGATE_ADDR", address);
-    command
-}
-
-async fn call(gateway: &Gateway, line: &str) -> Ran {
-    let mut command = command(&gateway.address(), line);
-    command.current_dir(gateway.folder());
-    Ran::of(command).await
-}
 
 #[tokio::test]
 async fn get_prints_a_line_for_each_key() {

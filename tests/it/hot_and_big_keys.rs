@@ -66,7 +66,7 @@ async fn big_rows_come_back_exact_from_each_tier() {
         eventually("the fill is done", async || !redis.call::<bool>("EXISTS cachegate:t:product:1").await).await;
     }
     first.invalidate("product", 1..=3).await.unwrap();
-    assert_eq!(redis.call::<Vec<String>>("KEYS *").await, ["cachegate:control"]);
+    assert_eq!(redis.call::<Vec<String>>("KEYS cachegate:?:*").await, [""; 0]);
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! Policies change under a running gateway. `config::tests::reloading` has the finer points of watching the folder.
 
-use crate::support::gateway::{Gateway, PRODUCT};
+use crate::support::database::Database;
+use crate::support::gateway::{Gateway, PRODUCT, shop_config};
 use crate::support::process::{eventually, eventually_some};
 use crate::support::redis::Redis;
 use crate::support::sqlite::shop;
+use cachegate::config::Driver;
 use cachegate::pb::Tier;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -95,4 +97,53 @@ async fn a_config_maps_swap_applies() {
     publish("..second", &names_only());
     fs::remove_dir_all(folder.join("..first")).unwrap();
     serves(&gateway, "mounted", NEW_ROW).await;
+}
+
+/// The file's problem, once the status has one.
+async fn problem_of(gateway: &Gateway) -> String {
+    eventually_some("a problem shows", async || gateway.status().await.policy_problems.pop()).await
+}
+
+on_each_database!(a_policy_that_its_origin_rejects_waits_until_it_can_run);
+
+async fn a_policy_that_its_origin_rejects_waits_until_it_can_run(database: Database) {
+    database.create_products(7).await;
+    let gateway = Gateway::start(&shop_config(&database.url()), &[("product", PRODUCT)]).await;
+    gateway.get("product", 7).await.unwrap();
+
+    gateway.write_policy("product", &names_only().replace("FROM product", "FROM article"));
+    let problem = problem_of(&gateway).await;
+    assert!(problem.contains("product.yaml: query: ") && problem.contains("article"), "{problem}");
+    let answer = gateway.get("product", 7).await.unwrap();
+    assert_eq!((&*answer.json, answer.tier()), (OLD_ROW, Tier::L1));
+
+    database.execute("CREATE TABLE article AS SELECT * FROM product").await;
+    serves(&gateway, "product", NEW_ROW).await;
+    eventually("the problem goes", async || gateway.status().await.policy_problems.is_empty()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_changed_query_does_not_take_the_cache_away_while_the_origin_is_down() {
+    let mut database = Database::start(Driver::MySql).await;
+    database.create_products(7).await;
+    let gateway = Gateway::start(&shop_config(&database.url()), &[("product", PRODUCT)]).await;
+    gateway.get("product", 7).await.unwrap();
+    database.stop();
+    gateway.write_policy("product", &names_only());
+    assert!(problem_of(&gateway).await.contains("product.yaml: query: "));
+    assert_eq!(gateway.get("product", 7).await.unwrap().json, OLD_ROW);
+    database.restart().await;
+    serves(&gateway, "product", NEW_ROW).await;
+}
+
+#[tokio::test]
+async fn a_first_policy_that_its_origin_rejects_is_named() {
+    let (database, setup) = shop("").await;
+    let gateway =
+        setup.policy("early", &format!("{PRODUCT}warm: {{keys_query: SELECT id FROM popular}}")).start().await;
+    let problem = problem_of(&gateway).await;
+    assert!(problem.starts_with("namespace `early`: warm.keys_query: ") && problem.contains("popular"), "{problem}");
+    database.execute("CREATE TABLE popular (id INTEGER)").await;
+    eventually("the problem goes", async || gateway.status().await.policy_problems.is_empty()).await;
 }

@@ -9,6 +9,7 @@ mod api;
 mod bloom;
 mod check_and_init;
 mod commands;
+mod diagnosis;
 mod expiry;
 mod fixtures;
 mod follow_differential;

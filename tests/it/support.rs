@@ -2,6 +2,7 @@
 
 #[macro_use]
 pub mod caller;
+pub mod cli;
 #[macro_use]
 pub mod database;
 pub mod gateway;

@@ -33,7 +33,9 @@ function stretches(points, { field }) {
 /** @param {Chart} chart @param {Point[]} points */
 function drawChart({ id, series, format, lowestTop }, points) {
   const width = byId(id).clientWidth;
-  const values = points.flatMap(({ rates }) => series.map(({ field }) => rates[field] || 0));
+  // A latency beyond the last bucket is drawn at that bucket's bound.
+  const finite = (/** @type {number} */ value) => (value === Infinity ? timeline.slowestBound : value);
+  const values = points.flatMap(({ rates }) => series.map(({ field }) => finite(rates[field]) || 0));
   const top = axisTop(Math.max(lowestTop, ...values));
   const span = [30, 60].find((seconds) => points[0].age <= seconds) ?? HISTORY_SECONDS;
   const x = (/** @type {number} */ age) => width - 1 - (age / span) * (width - 1 - PLOT.left);
@@ -50,7 +52,7 @@ function drawChart({ id, series, format, lowestTop }, points) {
   const drawn = series.filter(({ field }, index) => index === 0 || points.some(({ rates }) => rates[field] > 0));
   const lines = drawn.toReversed().flatMap((one) =>
     stretches(points, one).flatMap((stretch) => {
-      const line = stretch.map(({ age, rates }) => `${x(age)},${y(rates[one.field])}`).join(" ");
+      const line = stretch.map(({ age, rates }) => `${x(age)},${y(finite(rates[one.field]))}`).join(" ");
       const floor = `${x(stretch[stretch.length - 1].age)},${y(0)} ${x(stretch[0].age)},${y(0)}`;
       return [
         shape("polygon", { class: one.color, points: `${line} ${floor}` }),
@@ -63,5 +65,5 @@ function drawChart({ id, series, format, lowestTop }, points) {
     element("span", "", element("i", color), name, element("b", "", format(latest[field]))),
   );
   const size = { width, height: y(0) + PLOT.below, "aria-hidden": "true" };
-  byId(id).replaceChildren(shape("svg", size, ...grid, ...times, ...lines), element("div", "legend", ...legend));
+  show(id, shape("svg", size, ...grid, ...times, ...lines), element("div", "legend", ...legend));
 }

@@ -42,6 +42,11 @@ function element(tag, className, ...children) {
   return node;
 }
 
+/** @param {"good" | "warn" | "bad"} tone @param {string} text */
+function badge(tone, text) {
+  return element("span", `badge ${tone}`, text);
+}
+
 /** @param {string} id */
 function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));

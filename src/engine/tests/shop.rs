@@ -77,8 +77,8 @@ impl Source for Scripted {
         (!self.table.lock().is_down).then(Arc::default)
     }
 
-    fn verify(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async {})
+    fn rejections(&self) -> BoxFuture<'_, Vec<String>> {
+        Box::pin(async { Vec::new() })
     }
 
     fn count_keys<'a>(&'a self, _: &'a str, _: Duration) -> BoxFuture<'a, Result<u64, Error>> {
