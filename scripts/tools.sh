@@ -13,7 +13,7 @@ debian_packages=(
     libgoogle-gson-java libguava-java libnetty-java libperfmark-java
     libgeronimo-annotation-1.3-spec-java
 )
-conda_packages=(kubernetes-helm=4.2 kubernetes-server=1.34 kubernetes-client=1.34 etcd=3.4 buf=1.66)
+conda_packages=(kubernetes-helm=4.2 kubernetes-server=1.34 kubernetes-client=1.34 etcd=3.4 buf=1.66 actionlint=1.7)
 
 retry() {
     "$@" || { sleep 10 && "$@"; } || { sleep 30 && "$@"; }
@@ -35,9 +35,9 @@ install_debian_packages() {
 }
 
 install_conda_packages() {
-    type helm kube-{apiserver,controller-manager,scheduler} kubectl etcd buf &>/dev/null && return 0
+    type helm kube-{apiserver,controller-manager,scheduler} kubectl etcd buf actionlint &>/dev/null && return 0
     if ! command -v micromamba >/dev/null; then
-        echo "Install micromamba, or put helm, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, etcd and buf on PATH." >&2
+        echo "Install micromamba, or put helm, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, etcd, buf and actionlint on PATH." >&2
         return 1
     fi
     retry micromamba create -q -y -p "$tools/conda" -c conda-forge "${conda_packages[@]}"

@@ -15,7 +15,7 @@ mod status;
 mod sync;
 mod warm;
 
-pub use output::Failure;
+pub use output::CommandError;
 
 use crate::config::FileKind;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -67,7 +67,7 @@ enum Command {
 }
 
 impl Cli {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<(), CommandError> {
         let outcome = match self.command {
             Command::Serve(args) => serve::run(args).await,
             Command::Init(args) => init::run(args).await,

@@ -1,4 +1,4 @@
-//! The invalidation log, the leases, and what replicas declare to each other. `docs/consistency.md` has the protocol.
+//! The invalidation log, the leases, and what replicas declare to each other. `coherence/README.md` has the protocol.
 
 mod adoption;
 mod control;

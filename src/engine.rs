@@ -4,6 +4,7 @@
 //! what may be served, and `invalidator` makes an invalidation final.
 
 mod audit;
+mod background;
 mod bloom;
 mod bloom_builder;
 mod call;

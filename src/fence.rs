@@ -1,4 +1,4 @@
-//! What this replica may vouch for. `docs/consistency.md` has the protocol.
+//! What this replica may vouch for. `coherence/README.md` has the protocol.
 
 mod generations;
 mod lease;

@@ -1,4 +1,4 @@
-use cachegate::cli::{Cli, Failure};
+use cachegate::cli::{Cli, CommandError};
 use cachegate::telemetry::{flush_stderr, write_stderr};
 use clap::Parser;
 use std::process::ExitCode;
@@ -14,7 +14,7 @@ fn main() -> ExitCode {
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
     // A panic is logged like any line, and so has to be flushed too.
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli)));
-    if let Ok(Err(Failure { message, .. })) = &outcome {
+    if let Ok(Err(CommandError { message, .. })) = &outcome {
         message.lines().for_each(|line| write_stderr(format!("error: {line}\n").as_bytes()));
     }
     flush_stderr();
@@ -33,7 +33,7 @@ fn return_memory_promptly() {
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, AT_ONCE_FROM_KIB);
 }
 
-fn run(cli: Cli) -> Result<(), Failure> {
+fn run(cli: Cli) -> Result<(), CommandError> {
     // The usual soft limit of 1,024 is far below `connections.max`. If it cannot be raised, fewer connections fit.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     // This follows CPU affinity and a container's quota. On one CPU, handing work between threads only costs.

@@ -50,7 +50,7 @@ public final class Client {
     return row.get("id").getAsBigInteger() + " " + row.get("name").getAsString();
   }
 
-  /** Call it after the commit. If it fails in the end, readers may get the old row until its ttl. */
+  /** Call it after the commit. If it fails, readers may get the old row until its ttl. */
   private void invalidate(String key) throws InterruptedException {
     var request = InvalidateRequest.newBuilder().setNamespace("product").addKeys(key).build();
     for (long pause = FIRST_PAUSE_MS; ; pause *= 2) {

@@ -1,13 +1,14 @@
 //! `cachegate audit`.
 
 use super::client::Target;
-use super::output::{Failure, counted, print_line, printable, progress_bar};
+use super::output::{CommandError, counted, print_line, printable, progress_bar};
 use crate::engine::MAX_AUDIT_KEYS;
 use crate::pb::{AuditRequest, AuditResponse};
 use tonic::Status;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The namespace, which needs the `read` grant beside `admin`
     namespace: String,
     /// How many cached keys to compare
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=MAX_AUDIT_KEYS as i64))]
@@ -16,8 +17,8 @@ pub struct Args {
     target: Target,
 }
 
-pub async fn run(args: Args) -> Result<(), Failure> {
-    let client = args.target.client().map_err(Failure::not_compared)?;
+pub async fn run(args: Args) -> Result<(), CommandError> {
+    let client = args.target.client().map_err(CommandError::not_compared)?;
     let request = client.request_without_deadline(AuditRequest { namespace: args.namespace, keys: args.keys });
     let audit = async {
         let (mut reports, mut last) = (client.admin().audit(request).await?.into_inner(), AuditResponse::default());
@@ -29,7 +30,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         }
         Ok::<_, Status>(last)
     };
-    let result = audit.await.map_err(|status| Failure::not_compared(client.describe(status)))?;
+    let result = audit.await.map_err(|status| CommandError::not_compared(client.describe(status)))?;
     for key in &result.outdated_keys {
         print_line(format!("outdated: {}", printable(key)))?;
     }
@@ -38,7 +39,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     if result.outdated > 0 {
         Err("rows have changed without an invalidation; `cachegate explain` shows how".to_owned().into())
     } else if !result.incomplete.is_empty() {
-        Err(Failure::not_compared(result.incomplete))
+        Err(CommandError::not_compared(result.incomplete))
     } else {
         Ok(())
     }

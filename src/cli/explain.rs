@@ -1,12 +1,13 @@
 //! `cachegate explain`.
 
 use super::client::Target;
-use super::output::{Failure, print, printable};
+use super::output::{CommandError, print, printable};
 use crate::pb::{ExplainRequest, ExplainResponse, Row};
 use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The namespace, which needs the `read` grant beside `admin`
     namespace: String,
     /// Give none for a query without parameters
     #[arg(allow_negative_numbers = true)]
@@ -15,18 +16,18 @@ pub struct Args {
     target: Target,
 }
 
-pub async fn run(args: Args) -> Result<(), Failure> {
-    let client = args.target.client().map_err(Failure::not_compared)?;
+pub async fn run(args: Args) -> Result<(), CommandError> {
+    let client = args.target.client().map_err(CommandError::not_compared)?;
     let request = client.request(ExplainRequest { namespace: args.namespace, key: args.key.unwrap_or_default() });
     let reply = client.admin().explain(request).await;
-    let found = reply.map_err(|status| Failure::not_compared(client.describe(status)))?.into_inner();
+    let found = reply.map_err(|status| CommandError::not_compared(client.describe(status)))?.into_inner();
     print(describe(&found).iter().map(|line| printable(line) + "\n").collect::<String>())?;
     if found.cached.iter().any(|copy| copy.differs) {
         Err("the cache differs from the database".to_owned().into())
     } else if !found.origin_failure.is_empty() {
-        Err(Failure::not_compared(found.origin_failure))
+        Err(CommandError::not_compared(found.origin_failure))
     } else if found.l2_unreadable {
-        Err(Failure::not_compared("L2 cannot be read"))
+        Err(CommandError::not_compared("L2 cannot be read"))
     } else {
         Ok(())
     }

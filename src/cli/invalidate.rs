@@ -12,7 +12,7 @@ use tonic::Status;
 pub struct Args {
     /// The namespace, which is its policy file's name
     namespace: String,
-    /// A composite key is a JSON array
+    /// A composite key is a JSON array or object
     #[arg(value_name = "KEY", allow_negative_numbers = true, required_unless_present = "all")]
     keys: Vec<String>,
     /// Invalidate every key of the namespace

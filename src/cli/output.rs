@@ -5,19 +5,19 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write, stdout};
 
 /// Why a command failed, for a person, and its exit code.
-pub struct Failure {
+pub struct CommandError {
     pub message: String,
     pub code: u8,
 }
 
-impl Failure {
+impl CommandError {
     /// `explain` and `audit` keep 1 for a difference.
     pub fn not_compared(why: impl Display) -> Self {
         Self { message: format!("could not compare: {}", printable(&why.to_string())), code: 3 }
     }
 }
 
-impl From<String> for Failure {
+impl From<String> for CommandError {
     fn from(message: String) -> Self {
         Self { message, code: 1 }
     }

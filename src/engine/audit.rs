@@ -2,7 +2,7 @@
 
 use super::copies::{self, Reading};
 use super::namespace::Namespace;
-use super::progress::Report;
+use super::progress::Reporter;
 use crate::answer::Freshness;
 use crate::error::Error;
 use crate::key::Key;
@@ -19,14 +19,14 @@ const KEYS_PER_QUERY: usize = 128;
 const LOOKS_AT_ONCE: usize = 8;
 
 /// How long a writer, or the follower, may take from its commit to its invalidation.
-pub const TIME_TO_INVALIDATE: Duration = Duration::from_secs(1);
+const TIME_TO_INVALIDATE: Duration = Duration::from_secs(1);
 
-/// A key counts as outdated if it differs, and still does after `patience`.
+/// A key counts as outdated if it differs, and still does once an invalidation under this `replica_lag` would have come.
 pub async fn audit(
     namespace: &Arc<Namespace>,
     most_keys: usize,
-    patience: Duration,
-    report: Report<AuditProgress>,
+    replica_lag: Duration,
+    report: Reporter<AuditProgress>,
 ) -> Result<AuditProgress, Error> {
     let mut progress = AuditProgress::default();
     let keys = sample(namespace, most_keys, &mut progress).await;
@@ -44,7 +44,7 @@ pub async fn audit(
         suspects.extend(differing(namespace, readings, &mut progress).await);
     }
     if !suspects.is_empty() {
-        tokio::time::sleep(patience).await;
+        tokio::time::sleep(TIME_TO_INVALIDATE + replica_lag).await;
         let outdated = differing(namespace, suspects, &mut progress).await;
         progress.outdated = outdated.len() as u64;
         progress.outdated_keys = outdated.iter().take(LISTED_KEYS).map(|(key, _)| key.as_str().into()).collect();

@@ -5,10 +5,13 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 
 /// Takes how far the work has got. A report that the client is not ready for is skipped.
-pub type Report<T> = Box<dyn Fn(T) + Send + Sync>;
+pub type Reporter<T> = Box<dyn Fn(T) + Send + Sync>;
 
-/// The reports, and then the result. The work goes on for as long as the stream is kept.
-pub fn watch<T, Work>(start: impl FnOnce(Report<T>) -> Work) -> BoxStream<'static, Result<T, Error>>
+/// The reports, and then the result.
+pub type Reports<T> = BoxStream<'static, Result<T, Error>>;
+
+/// The work goes on for as long as the stream is kept.
+pub fn watch<T, Work>(start: impl FnOnce(Reporter<T>) -> Work) -> Reports<T>
 where
     T: Send + 'static,
     Work: Future<Output = Result<T, Error>> + Send + 'static,

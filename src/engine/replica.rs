@@ -1,16 +1,17 @@
-//! One replica's engine: its namespaces, what they share, and their background work.
+//! One replica's engine: its namespaces, and what they share.
 
+use super::background::Background;
 use super::call::{Call, Get, MayRead};
 use super::followed::{FollowStats, FollowedNamespace};
 use super::invalidator::{Invalidator, Target};
 use super::l2_access::L2Access;
 use super::namespace::Namespace;
 use super::namespaces::Namespaces;
+use super::progress::Reports;
 use super::row_memory::{RowMemory, RowRoom};
 use super::source::Source;
 use super::store::Store;
-use super::tasks::Tasks;
-use super::{audit, bloom_builder, explain, get, progress, warm};
+use super::{audit, explain, get};
 use crate::answer::KeyResult;
 use crate::clock::Moment;
 use crate::coherence::Record;
@@ -26,23 +27,14 @@ use crate::redis::Redis;
 use crate::status::{AuditProgress, Explanation, OriginStatus, Phase, RefreshStatus, Status, WarmProgress};
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
-use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 pub const MAX_GET_KEYS: usize = 1_000;
 pub const MAX_INVALIDATE_KEYS: usize = 10_000;
-
-/// At a time, for Bloom filters, warm-up and audits each.
-const SCANS: usize = 2;
-
-/// A first follower waits out a lease before it confirms anything.
-const FOLLOWER_WAIT: Duration = Duration::from_secs(5);
 
 /// Gives a policy its source.
 pub type OpenSource = Box<dyn Fn(&Arc<Origin>, Arc<Policy>, Arc<QueryCounters>) -> Box<dyn Source> + Send + Sync>;
@@ -64,12 +56,8 @@ pub struct Engine {
     refresh: RefreshConfig,
     namespaces: ArcSwap<Namespaces>,
     applied: Mutex<Applied>,
-    bloom_scans: Arc<Semaphore>,
-    warm_up_scans: Arc<Semaphore>,
-    warm_ups: TaskTracker,
-    audits: Arc<Semaphore>,
     phase: Mutex<Phase>,
-    tasks: Tasks,
+    background: Background,
 }
 
 /// Locked while policies are applied.
@@ -119,18 +107,13 @@ impl Engine {
             refresh: config.refresh,
             namespaces: ArcSwap::default(),
             applied: Mutex::default(),
-            bloom_scans: Arc::new(Semaphore::new(SCANS)),
-            warm_up_scans: Arc::new(Semaphore::new(SCANS)),
-            warm_ups: TaskTracker::new(),
-            audits: Arc::new(Semaphore::new(SCANS)),
             phase: Mutex::default(),
-            tasks: Tasks::default(),
+            background: Background::default(),
         });
         engine.apply(policies, Vec::new());
-        engine.warm_ups.close();
         let running = engine.clone();
         let invalidating = async move { running.invalidator.run(|record| running.void(record)).await };
-        engine.tasks.spawn("invalidation", &engine.tasks.group(), invalidating);
+        engine.background.keep_running("invalidation", invalidating);
         Ok(engine)
     }
 
@@ -141,12 +124,12 @@ impl Engine {
 
     /// Returns once warm-up has ended or run out of time.
     pub async fn warmed(&self) {
-        self.warm_ups.wait().await;
+        self.background.warmed().await;
     }
 
     /// Returns the name of a background task that has died, once one has. The replica must then stop.
     pub async fn failed(&self) -> &'static str {
-        self.tasks.failed().await
+        self.background.failed().await
     }
 
     /// Makes these the policies. A namespace keeps its cache unless its rows change. `problems` show in `status`.
@@ -176,7 +159,7 @@ impl Engine {
         self.namespaces.store(Arc::new(namespaces));
         // Only now, since a Bloom filter must hear of invalidations from before its scan begins.
         for (id, namespace) in changed {
-            applied.task_groups.insert(id, self.start_background_work(namespace));
+            applied.task_groups.insert(id, self.background.start_for(namespace, &self.invalidator));
         }
     }
 
@@ -193,30 +176,6 @@ impl Engine {
             fence: self.fence.clone(),
         });
         Namespace::new(policy, store, source, l2, self.refresh, stats)
-    }
-
-    fn start_background_work(&self, namespace: Arc<Namespace>) -> CancellationToken {
-        let group = self.tasks.group();
-        // Loads and scans from before the first try for a lease could use no L2, and would be void after it.
-        let (building, invalidator, scans) = (namespace.clone(), self.invalidator.clone(), self.bloom_scans.clone());
-        self.tasks.spawn("Bloom filter", &group, async move {
-            let _ = invalidator.joined().await;
-            building.store().generations().first_up_to_date().await;
-            bloom_builder::keep_built(&building, &scans).await;
-        });
-        if namespace.policy().cache_only {
-            return group;
-        }
-        let (warming, invalidator, scans) = (namespace.clone(), self.invalidator.clone(), self.warm_up_scans.clone());
-        let warm_up = self.warm_ups.track_future(async move {
-            let _ = invalidator.joined().await;
-            // So that a replica is not ready before it can answer FRESH, unless its origin cannot be followed.
-            let _ = tokio::time::timeout(FOLLOWER_WAIT, warming.store().generations().first_up_to_date()).await;
-            warm::at_start(&warming, &scans).await;
-        });
-        self.tasks.spawn("warm-up", &group, warm_up);
-        self.tasks.spawn("policy check", &group, async move { namespace.verify().await });
-        group
     }
 
     /// Writes one result for each key. Ready at the first poll when L1 has them all. Keep `room` as long as the rows.
@@ -329,8 +288,8 @@ impl Engine {
     }
 
     /// Loads the keys of the policy's `warm.keys_query` for as long as the stream is kept.
-    pub fn warm(&self, namespace: &[u8]) -> Result<BoxStream<'static, Result<WarmProgress, Error>>, Error> {
-        warm::on_request(self.namespace(namespace)?, self.warm_up_scans.clone())
+    pub fn warm(&self, namespace: &[u8]) -> Result<Reports<WarmProgress>, Error> {
+        self.background.warm(self.namespace(namespace)?)
     }
 
     pub async fn explain(&self, namespace: &[u8], key: &[u8]) -> Result<Explanation, Error> {
@@ -338,18 +297,11 @@ impl Engine {
     }
 
     /// Compares up to `keys` cached keys with the origin, for as long as the stream is kept.
-    pub fn audit(
-        &self,
-        namespace: &[u8],
-        keys: usize,
-    ) -> Result<BoxStream<'static, Result<AuditProgress, Error>>, Error> {
+    pub fn audit(&self, namespace: &[u8], keys: usize) -> Result<Reports<AuditProgress>, Error> {
         check_count(keys, audit::MAX_AUDIT_KEYS)?;
-        let (namespace, turns) = (self.namespace(namespace)?, self.audits.clone());
-        let patience = audit::TIME_TO_INVALIDATE + self.invalidator.lag_of(&namespace.policy().namespace);
-        Ok(progress::watch(|report| async move {
-            let _turn = turns.acquire().await;
-            audit::audit(&namespace, keys, patience, report).await
-        }))
+        let namespace = self.namespace(namespace)?;
+        let lag = self.invalidator.lag_of(&namespace.policy().namespace);
+        Ok(self.background.audit(namespace, keys, lag))
     }
 
     /// The policy's queries on its origin, apart from any namespace.
@@ -396,7 +348,7 @@ impl Engine {
 
     /// Stops the background tasks and gives up the lease, within 2 s. Call it after draining.
     pub async fn stop(&self) {
-        self.tasks.stop().await;
+        self.background.stop().await;
         let farewell = async {
             self.invalidator.leave().await;
             futures_util::future::join_all(self.origins.values().map(|(origin, _)| origin.close())).await;

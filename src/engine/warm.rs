@@ -2,13 +2,13 @@
 
 use super::inbox::Outcome;
 use super::namespace::Namespace;
-use super::progress;
+use super::progress::{self, Reports};
 use crate::error::Error;
 use crate::key::{Key, Parsed};
 use crate::l2::KEYS_PER_COMMAND;
 use crate::policy::WarmPolicy;
 use crate::status::WarmProgress;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -38,10 +38,7 @@ pub async fn at_start(namespace: &Arc<Namespace>, turns: &Semaphore) {
 }
 
 /// Goes on for as long as the stream is kept.
-pub fn on_request(
-    namespace: Arc<Namespace>,
-    turns: Arc<Semaphore>,
-) -> Result<BoxStream<'static, Result<WarmProgress, Error>>, Error> {
+pub fn on_request(namespace: Arc<Namespace>, turns: Arc<Semaphore>) -> Result<Reports<WarmProgress>, Error> {
     let policy = namespace.policy().warm.clone().ok_or(Error::NoWarmQuery)?;
     if namespace.policy().cache_only {
         return Err(Error::CacheOnly);

@@ -103,7 +103,11 @@ impl Session {
             }
         };
         pipeline.run(&mut self.client).await?;
-        Ok(ended.map_or_else(|error| Break(self.client.output.error(error)), |_| Continue(())))
+        if let Err(error) = ended {
+            self.client.output.error(error);
+            return Ok(Break(()));
+        }
+        Ok(Continue(()))
     }
 
     async fn run_alone(
@@ -114,7 +118,10 @@ impl Session {
         let (output, has_token) = (&mut self.client.output, self.client.identity.is_some());
         match (command, &mut self.transaction) {
             (Ok(Command::Http), _) => return Ok(Break(())),
-            (Ok(Command::Quit), _) => return Ok(Break(output.status("OK"))),
+            (Ok(Command::Quit), _) => {
+                output.status("OK");
+                return Ok(Break(()));
+            }
             (command, Transaction::Queuing { .. }) => self.queue(command, cursor),
             (Ok(Command::Auth(token)), _) => {
                 if self.log_in(Some(token)) {

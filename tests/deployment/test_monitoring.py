@@ -54,7 +54,7 @@ def test_promtool_accepts_the_metrics_and_each_one_in_use_exists(objects: Object
     assert len(asked) > 20
     assert asked - set(re.findall(r"^cachegate_\w+", metrics, re.MULTILINE)) == set()
 
-    documented = re.findall(r"^\| `(cachegate_\w+)", (ROOT / "docs/observability.md").read_text(), re.MULTILINE)
+    documented = re.findall(r"`(cachegate_\w+)`", (ROOT / "docs/observability.md").read_text())
     assert set(documented) == set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
 
 

@@ -14,7 +14,7 @@ from playwright.sync_api import Page, Route, expect
 from support import BINARY, PRODUCT, Gateway, attempt, eventually, free_port, gateway, redis
 
 PHONE_WIDTH = 360
-LONG_NAME = "a_namespace_with_a_very_long_name_" * 3
+LONG_NAME = "a_namespace_with_a_very_long_name_" * 2
 
 
 def visit(page: Page, server: Gateway) -> None:

@@ -39,11 +39,15 @@ def test_recipe(recipe: str) -> None:
         for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
             if command.endswith("&"):
                 port = ports[NGINX if command.startswith("nginx") else ADMIN]
-                server = stack.enter_context(running("sh", "-c", f"exec {command[:-1]}", env=env, cwd=folder, port=port))
+                server = stack.enter_context(
+                    running("sh", "-c", f"exec {command[:-1]}", env=env, cwd=folder, port=port)
+                )
                 # Gently, or nginx would leave its workers behind.
                 stack.callback(server.wait)
                 stack.callback(server.terminate)
                 eventually("the gateway is ready", lambda: http_get(ports[ADMIN], "/readyz")[0] == 200)
             else:
                 result = attempt("sh", "-c", command, env=env, cwd=folder)
-                assert (result.returncode, result.stdout.strip()) == (0, expected.strip()), f"{command}\n{result.stderr}"
+                assert (result.returncode, result.stdout.strip()) == (0, expected.strip()), (
+                    f"{command}\n{result.stderr}"
+                )

@@ -1,5 +1,5 @@
 //! The history checker: three gateway processes under writers and readers, through each fault, with a verdict
-//! on every answer. `docs/consistency.md` tells how to run it for longer.
+//! on every answer. `tests/README.md` tells how to run it for longer.
 
 macro_rules! scenarios {
     ($(async fn $name:ident() $body:block)+) => {

@@ -1,4 +1,4 @@
-//! Promise 1, an acknowledged invalidation is final: a forced race for each safeguard in `docs/consistency.md`.
+//! Promise 1, an acknowledged invalidation is final: a forced race for each safeguard in `src/coherence/README.md`.
 
 use crate::support::gateway::{Gateway, PRODUCT};
 use crate::support::process::eventually;

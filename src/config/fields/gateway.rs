@@ -122,7 +122,12 @@ const CLIENT: &[Field] = &[
     required("token", TEXT, "Sent as `authorization: Bearer TOKEN`."),
     optional("read", Kind::List(&TEXT), "The namespaces that it may get from, or `[\"*\"]` for all."),
     optional("invalidate", Kind::List(&TEXT), "The namespaces that it may invalidate, or `[\"*\"]` for all."),
-    default("admin", BOOL, "false", "Whether it may use `status`, `warm` and the status page."),
+    default(
+        "admin",
+        BOOL,
+        "false",
+        "Whether it may use `status`, `warm` and the status page; with `read`, also `explain` and `audit`.",
+    ),
 ];
 
 const CONNECTIONS: &[Field] = &[

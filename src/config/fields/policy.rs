@@ -145,7 +145,7 @@ const KEY: &[Field] = &[
         Kind::List(&Kind::Section(PART)),
         "A composite key, which callers send as a JSON array or object.",
     ),
-    default("visible", BOOL, "false", "Whether keys may appear in logs, traces and the status."),
+    default("visible", BOOL, "false", "Whether keys may appear in logs, traces and the status, in place of a hash."),
 ];
 
 const PART: &[Field] = &[

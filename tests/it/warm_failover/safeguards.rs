@@ -1,4 +1,4 @@
-//! Promise 1 across a failover: a forced race for safeguards 9 to 16 of `docs/consistency.md`.
+//! Promise 1 across a failover: a forced race for safeguards 9 to 16 of `src/coherence/README.md`.
 
 use super::{NO_L1, after_epochs, cache, change_identity, open_shop, roll_back};
 use crate::support::gateway::{Gateway, PRODUCT};

@@ -1,4 +1,4 @@
-/* Model of the invalidation promise in ../consistency.md, for the SPIN checker. Run ./check.
+/* Model of the invalidation promise in ../README.md, for the SPIN checker. Run ./check.
  * One key, one writer, and one replica with two overlapping loads (replicas meet only in Redis, where
  * another replica's load looks like one of these). Each -DBREAK_* removes a safeguard and must fail.
  * Time is one rule: a replica's own view of its lease ends no later than Redis's view.

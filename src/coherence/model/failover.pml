@@ -1,4 +1,4 @@
-/* Model of keeping the cache across a failover (../consistency.md), for the SPIN checker. Run ./check.
+/* Model of keeping the cache across a failover (../README.md), for the SPIN checker. Run ./check.
  * One key, one write, two replicas and two failovers. Each -DBREAK_* removes a safeguard and must fail.
  *
  * Only the old row can break the promise, so only it is tracked, and each log has at most one entry: the write's.
