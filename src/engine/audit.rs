@@ -1,6 +1,6 @@
 //! Holds a sample of a namespace's cached keys against the origin.
 
-use super::copies::{self, Reading};
+use super::copies::{self, OriginRead};
 use super::namespace::Namespace;
 use super::progress::Reporter;
 use crate::answer::Freshness;
@@ -80,10 +80,10 @@ async fn is_unexpired(namespace: &Namespace, key: &Key) -> bool {
 /// Those of the readings that an unexpired copy contradicts.
 async fn differing(
     namespace: &Namespace,
-    readings: Vec<(Key, Reading)>,
+    readings: Vec<(Key, OriginRead)>,
     progress: &mut AuditProgress,
-) -> Vec<(Key, Reading)> {
-    let look = |(key, reading): (Key, Reading)| async move { (copies::cached(namespace, &key).await, key, reading) };
+) -> Vec<(Key, OriginRead)> {
+    let look = |(key, reading): (Key, OriginRead)| async move { (copies::cached(namespace, &key).await, key, reading) };
     let (mut looks, mut differing) = (stream::iter(readings).map(look).buffered(LOOKS_AT_ONCE), Vec::new());
     while let Some((copies, key, reading)) = looks.next().await {
         if copies.l2_is_unreadable {

@@ -29,7 +29,7 @@ pub struct Copies {
 
 /// What the origin had for a key, without the row itself.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct OriginRead {
     digest: u64,
     pub began: Moment,
     pub took: Duration,
@@ -37,7 +37,7 @@ pub struct Reading {
 
 impl CachedCopy {
     /// A copy that was loaded after the reading began may rightly be newer.
-    pub fn contradicts(&self, reading: &Reading) -> bool {
+    pub fn contradicts(&self, reading: &OriginRead) -> bool {
         self.read_at <= reading.began && self.value.digest() != reading.digest
     }
 }
@@ -75,7 +75,7 @@ pub async fn cached(namespace: &Namespace, key: &Key) -> Copies {
 pub async fn read_origin(
     namespace: &Namespace,
     mut keys: Vec<Key>,
-    mut each: impl FnMut(Key, Result<(Reading, Value), Error>),
+    mut each: impl FnMut(Key, Result<(OriginRead, Value), Error>),
 ) {
     if namespace.policy().cache_only {
         return keys.into_iter().for_each(|key| each(key, Err(Error::CacheOnly)));
@@ -89,7 +89,7 @@ pub async fn read_origin(
                 let key = asked[index].clone();
                 match result {
                     Err(Error::OriginBusy) => keys.push(key),
-                    _ => each(key, result.map(|value| (Reading { digest: value.digest(), began, took }, value))),
+                    _ => each(key, result.map(|value| (OriginRead { digest: value.digest(), began, took }, value))),
                 }
             }
         }

@@ -33,7 +33,7 @@ struct Applied {
 }
 
 /// What the follower has achieved, for its owner to store and to send.
-pub struct Reports {
+pub struct FollowerReports {
     pub progress: watch::Sender<Option<Progress>>,
     pub confirmed: mpsc::Sender<Asks>,
 }
@@ -96,7 +96,7 @@ impl<'a> Follower<'a> {
         mut self,
         mut events: BoxStream<'static, Result<Vec<Event>, Problem>>,
         exchange: &Exchange,
-        reports: &Reports,
+        reports: &FollowerReports,
     ) -> Result<Infallible, Problem> {
         // The request for a barrier, until the database has taken it.
         let mut requesting: Option<BoxFuture<'a, Result<(), Problem>>> = None;
@@ -202,7 +202,7 @@ impl<'a> Follower<'a> {
         self.to.control.barrier(id)
     }
 
-    async fn finish(&mut self, Applied { position, barriers, looked_up_at }: Applied, reports: &Reports) {
+    async fn finish(&mut self, Applied { position, barriers, looked_up_at }: Applied, reports: &FollowerReports) {
         self.looked_up_at = self.looked_up_at.max(looked_up_at.unwrap_or(Moment::LONG_AGO));
         self.has_confirmed |= !barriers.is_empty();
         // Before the first barrier, the unproven namespaces have not been invalidated.

@@ -3,7 +3,7 @@
 use super::coverage::{Coverage, Progress, digest};
 use super::election::{Election, RENEW_EVERY, TERM};
 use super::exchange::{Asks, Confirmation, Exchange};
-use super::follower::{Follower, Reports};
+use super::follower::{Follower, FollowerReports};
 use super::log::{Control, Database, LogPosition, Problem};
 use super::open;
 use super::round::Destination;
@@ -160,7 +160,7 @@ impl FollowedOrigin {
             Ok::<_, Problem>((coverage, log))
         };
         let (confirmed, confirmations) = mpsc::channel(16);
-        let reports = Reports { progress: watch::Sender::new(None), confirmed };
+        let reports = FollowerReports { progress: watch::Sender::new(None), confirmed };
         let (coverage, log) = tokio::select! {
             opened = opening => opened?,
             Err(problem) = self.stay_elected(&reports, None) => return Err(problem),
@@ -201,7 +201,11 @@ impl FollowedOrigin {
     }
 
     /// Renews the term, and stores the progress with it. Only then may the database forget that part of its log.
-    async fn stay_elected(&self, reports: &Reports, control: Option<&dyn Control>) -> Result<Infallible, Problem> {
+    async fn stay_elected(
+        &self,
+        reports: &FollowerReports,
+        control: Option<&dyn Control>,
+    ) -> Result<Infallible, Problem> {
         loop {
             sleep(RENEW_EVERY).await;
             let progress = reports.progress.borrow().clone();

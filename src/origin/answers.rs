@@ -21,7 +21,7 @@ const MOST_WASTE: usize = 256 << 10;
 const WASTE_PER_ROW: usize = 256;
 
 #[derive(Default)]
-pub enum Answer {
+pub enum KeyRows {
     #[default]
     NoRow,
     /// Without the closing bracket of an array.
@@ -37,7 +37,7 @@ pub struct Answers<'a> {
     /// For each column, what goes before its value: `{"id":` or `,"name":`.
     prefixes: Vec<Vec<u8>>,
     /// In the order of the keys.
-    answers: Vec<Answer>,
+    answers: Vec<KeyRows>,
     bytes: usize,
     largest_row: usize,
     /// The most JSON that one row has added.
@@ -57,7 +57,7 @@ impl<'a> Answers<'a> {
             (Some(Label::Value), [KeyValue::Int(int)]) => Some((*int, position)),
             _ => None,
         });
-        let answers = keys.iter().map(|_| Answer::NoRow).collect();
+        let answers = keys.iter().map(|_| KeyRows::NoRow).collect();
         Self {
             policy,
             label,
@@ -74,14 +74,14 @@ impl<'a> Answers<'a> {
 
     /// How many keys have rows.
     pub fn found(&self) -> usize {
-        self.answers.iter().filter(|answer| !matches!(answer, Answer::NoRow)).count()
+        self.answers.iter().filter(|answer| !matches!(answer, KeyRows::NoRow)).count()
     }
 
     pub fn sizes(&self) -> Sizes {
         Sizes { value: self.bytes.div_ceil(self.found().max(1)), largest_row: self.largest_row }
     }
 
-    pub fn into_answers(self) -> Vec<Answer> {
+    pub fn into_answers(self) -> Vec<KeyRows> {
         self.answers
     }
 
@@ -103,11 +103,11 @@ impl<'a> Answers<'a> {
     }
 
     /// `before` is what precedes the row in its key's JSON.
-    fn append(&mut self, mut json: Vec<u8>, before: &[u8], cells: &[Cell], least_size: usize) -> Answer {
+    fn append(&mut self, mut json: Vec<u8>, before: &[u8], cells: &[Cell], least_size: usize) -> KeyRows {
         let start = json.len();
         let room = self.policy.max_value_size.saturating_sub(usize::from(self.policy.result == ResultShape::Many));
         if start + least_size > room {
-            return Answer::Oversized;
+            return KeyRows::Oversized;
         }
         json.reserve(least_size + 24 * cells.len());
         json.extend_from_slice(before);
@@ -119,7 +119,7 @@ impl<'a> Answers<'a> {
         json.push(b'}');
         self.bytes += json.len() - start;
         self.largest_json = self.largest_json.max(json.len() - start);
-        if json.len() > room { Answer::Oversized } else { Answer::Json(json) }
+        if json.len() > room { KeyRows::Oversized } else { KeyRows::Json(json) }
     }
 }
 
@@ -147,17 +147,17 @@ impl Sink for Answers<'_> {
             self.waste += least_size + WASTE_PER_ROW;
         }
         self.answers[position] = match (earlier, self.policy.result) {
-            (Answer::NoRow, ResultShape::One) => self.append(Vec::new(), b"", cells, least_size),
-            (_, ResultShape::One) => Answer::SeveralRows,
-            (Answer::NoRow, ResultShape::Many) => self.append(Vec::new(), b"[", cells, least_size),
-            (Answer::Json(json), ResultShape::Many) => self.append(json, b",", cells, least_size),
+            (KeyRows::NoRow, ResultShape::One) => self.append(Vec::new(), b"", cells, least_size),
+            (_, ResultShape::One) => KeyRows::SeveralRows,
+            (KeyRows::NoRow, ResultShape::Many) => self.append(Vec::new(), b"[", cells, least_size),
+            (KeyRows::Json(json), ResultShape::Many) => self.append(json, b",", cells, least_size),
             (settled, ResultShape::Many) => settled,
         };
         Ok(if self.is_overfull() || self.waste > MOST_WASTE { Break(()) } else { Continue(()) })
     }
 }
 
-impl Answer {
+impl KeyRows {
     pub fn bytes(&self) -> usize {
         if let Self::Json(json) = self { json.len() } else { 0 }
     }

@@ -1,6 +1,6 @@
 //! Sends a batch's query, answers the keys that it settles, and says how to ask again for the rest.
 
-use super::answers::{Answer, Answers};
+use super::answers::{Answers, KeyRows};
 use super::batch::Batch;
 use super::cell::Cell;
 use super::driver::{Outcome, Sink};
@@ -50,7 +50,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Returns an answer for each key that is still in the batch.
-    async fn ask(&mut self, reservation: &mut Reservation) -> Result<Vec<Answer>, Failure> {
+    async fn ask(&mut self, reservation: &mut Reservation) -> Result<Vec<KeyRows>, Failure> {
         let rate = self.rate_permit().await?;
         let plan = match self.batch.new_plan().or_else(|| self.query.unexpired_plan()) {
             Some(plan) => plan,
@@ -77,7 +77,7 @@ impl<'a> Attempt<'a> {
         Ok(Vec::new())
     }
 
-    async fn send(&mut self, plan: &Plan, reservation: &mut Reservation) -> Result<Vec<Answer>, Failure> {
+    async fn send(&mut self, plan: &Plan, reservation: &mut Reservation) -> Result<Vec<KeyRows>, Failure> {
         let (query, keys) = (self.query, self.batch.keys());
         let (statement, label) = plan.statement(keys.len());
         let mut answers = Answers::new(query.policy(), label, &keys, reservation);
@@ -97,8 +97,8 @@ impl<'a> Attempt<'a> {
         // A row goes to the first key that equals it, so a string that got none may be another spelling of that key.
         let may_be_shadowed =
             label == Some(Label::Position) && keys.iter().copied().any(has_text) && answers.found() > 0;
-        let is_sure = |answer: &Answer| match answer {
-            Answer::NoRow => is_complete && !may_be_shadowed,
+        let is_sure = |answer: &KeyRows| match answer {
+            KeyRows::NoRow => is_complete && !may_be_shadowed,
             _ => is_complete || answer.is_final(),
         };
         let mut answers = answers.into_answers();
@@ -112,8 +112,8 @@ impl<'a> Attempt<'a> {
     }
 
     /// Keeps the connection while it waits for room, so that the namespace reads no further meanwhile.
-    async fn hand_on(&mut self, answers: Vec<Answer>, reservation: Reservation) -> Result<(), Failure> {
-        let room = reservation.into_room(answers.iter().map(Answer::bytes).sum(), self.query.budget());
+    async fn hand_on(&mut self, answers: Vec<KeyRows>, reservation: Reservation) -> Result<(), Failure> {
+        let room = reservation.into_room(answers.iter().map(KeyRows::bytes).sum(), self.query.budget());
         let room = tokio::time::timeout(self.query.pool().config().timeout, room).await;
         let room = room.map_err(|_| Failure::new(Fault::Busy, "no memory came free for the rows"))?;
         let results = answers.into_iter().map(|answer| answer.into_result(self.query.policy().result));

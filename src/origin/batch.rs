@@ -23,7 +23,7 @@ pub struct Fetched {
 }
 
 /// Some of the keys of one `fetch`.
-pub struct Call {
+pub struct FetchRequest {
     /// Holds at most one result for each key.
     pub reply: UnboundedSender<Fetched>,
     pub keys: VecDeque<(usize, Key)>,
@@ -31,7 +31,7 @@ pub struct Call {
     pub deadline: Moment,
 }
 
-impl Call {
+impl FetchRequest {
     pub fn refuse(self, error: Error) {
         let results = self.keys.into_iter().map(|(index, _)| (index, Err(error))).collect();
         let _ = self.reply.send(Fetched { began: Moment::now(), results, room: Room::default() });
@@ -56,10 +56,10 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(calls: Vec<Call>, rules: &KeyRules) -> Self {
+    pub fn new(calls: Vec<FetchRequest>, rules: &KeyRules) -> Self {
         let deadline = calls.iter().map(|call| call.deadline).max().unwrap_or(Moment::LONG_AGO);
         let (mut callers, mut wanted, mut positions) = (Vec::new(), Vec::new(), HashMap::default());
-        for Call { reply, keys, .. } in calls {
+        for FetchRequest { reply, keys, .. } in calls {
             for (index, key) in keys {
                 let position = *positions.entry(key).or_insert_with_key(|key| {
                     wanted.push(Wanted { key: rules.values(key), askers: SmallVec::new() });

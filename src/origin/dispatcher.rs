@@ -1,7 +1,7 @@
 //! Keys gather in a queue, and leave in batches as the limits allow.
 
 use super::attempt::Attempt;
-use super::batch::{Batch, Call};
+use super::batch::{Batch, FetchRequest};
 use super::policy_query::PolicyQuery;
 use super::pool::Slot;
 use super::queue::{MOST_TIMEOUTS, MOST_WAITING_KEYS, Queue, Waiter};
@@ -57,7 +57,7 @@ impl Dispatcher {
     }
 
     /// Starts the queries that the limits admit now, and refuses the other keys.
-    pub fn submit_at_once(self: &Arc<Self>, call: Call) {
+    pub fn submit_at_once(self: &Arc<Self>, call: FetchRequest) {
         if self.query.pool().is_breaker_open() {
             return self.shed(Waiter::Calls(vec![call]), Error::BreakerOpen);
         }
@@ -85,14 +85,14 @@ impl Dispatcher {
         }
     }
 
-    pub fn submit(self: &Arc<Self>, mut call: Call) {
+    pub fn submit(self: &Arc<Self>, mut call: FetchRequest) {
         if self.query.pool().is_breaker_open() {
             return self.shed(Waiter::Calls(vec![call]), Error::BreakerOpen);
         }
         self.enqueue(|queue| {
             let room = self.room_behind(queue.keys());
             if call.keys.len() > room {
-                let excess = Call { reply: call.reply.clone(), keys: call.keys.split_off(room), ..call };
+                let excess = FetchRequest { reply: call.reply.clone(), keys: call.keys.split_off(room), ..call };
                 self.shed(Waiter::Calls(vec![excess]), Error::OriginBusy);
             }
             if !call.keys.is_empty() {

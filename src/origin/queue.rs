@@ -1,6 +1,6 @@
 //! A namespace's keys that wait for a connection. Calls take turns, so a large one holds up no small one.
 
-use super::batch::{Batch, Call};
+use super::batch::{Batch, FetchRequest};
 use crate::clock::Moment;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,7 +10,7 @@ pub const MOST_WAITING_KEYS: usize = 20_000;
 pub const MOST_TIMEOUTS: u32 = 5;
 
 pub enum Waiter {
-    Calls(Vec<Call>),
+    Calls(Vec<FetchRequest>),
     /// Keys that a query has left unsettled. They are kept apart, so that the one at fault can be found.
     Retry(Batch),
 }
@@ -18,7 +18,7 @@ pub enum Waiter {
 pub struct Queue {
     timeout: Duration,
     /// Each with the time by which it must get its turn.
-    calls: VecDeque<(Call, Moment)>,
+    calls: VecDeque<(FetchRequest, Moment)>,
     retries: VecDeque<(Batch, Moment)>,
     /// Calls and retries alternate.
     last_was_retry: bool,
@@ -38,7 +38,7 @@ impl Queue {
         self.keys
     }
 
-    pub fn push(&mut self, call: Call) {
+    pub fn push(&mut self, call: FetchRequest) {
         self.keys += call.keys.len();
         let due = call.deadline.min(Moment::now() + self.timeout);
         self.calls.push_back((call, due));
@@ -83,14 +83,14 @@ impl Queue {
         Waiter::Retry(taken)
     }
 
-    fn take_calls(&mut self, mut room: usize) -> Vec<Call> {
+    fn take_calls(&mut self, mut room: usize) -> Vec<FetchRequest> {
         let mut taken = Vec::new();
         while let Some(mut call) = self.pop_if(|_, _| room > 0) {
             if call.reply.is_closed() {
                 continue;
             }
             if call.keys.len() > room {
-                taken.push(Call { reply: call.reply.clone(), keys: call.keys.drain(..room).collect(), ..call });
+                taken.push(FetchRequest { reply: call.reply.clone(), keys: call.keys.drain(..room).collect(), ..call });
                 self.push(call);
                 break;
             }
@@ -100,7 +100,7 @@ impl Queue {
         taken
     }
 
-    fn pop_if(&mut self, wanted: impl FnOnce(&Call, Moment) -> bool) -> Option<Call> {
+    fn pop_if(&mut self, wanted: impl FnOnce(&FetchRequest, Moment) -> bool) -> Option<FetchRequest> {
         let (call, _) = self.calls.pop_front_if(|(call, due)| wanted(call, *due))?;
         self.keys -= call.keys.len();
         Some(call)

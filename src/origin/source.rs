@@ -1,6 +1,6 @@
 //! One policy's query on its origin.
 
-use super::batch::{Call, Fetched};
+use super::batch::{FetchRequest, Fetched};
 use super::counters::QueryCounters;
 use super::dispatcher::Dispatcher;
 use super::policy_query::PolicyQuery;
@@ -46,7 +46,7 @@ impl Source {
         let (reply, replies) = mpsc::unbounded_channel();
         let count = keys.len();
         let deadline = Moment::now() + self.query.pool().config().timeout.saturating_mul(MOST_TIMEOUTS);
-        let call = Call { reply, keys: keys.into_iter().enumerate().collect(), deadline };
+        let call = FetchRequest { reply, keys: keys.into_iter().enumerate().collect(), deadline };
         match purpose {
             Purpose::Miss => self.misses.submit(call),
             Purpose::Recheck => self.rechecks.submit(call),

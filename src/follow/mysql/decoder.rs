@@ -6,7 +6,7 @@ use super::position::{Place, Position, file_number};
 use super::rows::{RowsEvent, Tables};
 use super::statement::{Statement, mentions};
 use super::wire::Input;
-use super::xa::{Held, Prepared, unknown_changes};
+use super::xa::{Prepared, PreparedChanges, unknown_changes};
 use crate::follow::catalog::{Catalog, Relation, TableId};
 use crate::follow::log::{Cause, Commit, Event};
 use compact_str::{CompactString, format_compact};
@@ -43,7 +43,7 @@ struct Transaction {
     has_events: bool,
     has_ddl: bool,
     /// The events of an XA transaction.
-    held: Option<Held>,
+    held: Option<PreparedChanges>,
     xid: Option<String>,
 }
 
@@ -168,7 +168,7 @@ impl Decoder {
                 let (sequence, domain, flags) = (input.number(8)?, input.number(4)?, input.number(1)?);
                 self.begin(format_compact!("{domain}-{}-{sequence}", event.header().server_id()));
                 self.open().has_end_event = flags & STANDALONE == 0;
-                self.open().held = (flags & PREPARED_XA != 0).then(Held::default);
+                self.open().held = (flags & PREPARED_XA != 0).then(PreparedChanges::default);
             }
             COMPRESSED_TRANSACTION => self.open().is_compressed = true,
             TABLE_MAP => {
@@ -194,7 +194,7 @@ impl Decoder {
             Statement::End => return self.commit(None),
             Statement::XaStart => {
                 self.open().has_end_event = true;
-                self.open().held = Some(Held::default());
+                self.open().held = Some(PreparedChanges::default());
             }
             Statement::XaEnd(xid) => self.open().xid = Some(xid.into()),
             Statement::XaCommit(xid) => return self.commit_prepared(xid),

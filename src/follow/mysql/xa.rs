@@ -9,14 +9,14 @@ const MAX_EVENTS: usize = 10_000;
 const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
-pub struct Held {
+pub struct PreparedChanges {
     pub events: Vec<Event>,
     /// Their size in the binlog.
     bytes: usize,
     is_incomplete: bool,
 }
 
-impl Held {
+impl PreparedChanges {
     pub fn into_events(self) -> Vec<Event> {
         if self.is_incomplete { unknown_changes() } else { self.events }
     }
@@ -28,21 +28,21 @@ pub fn unknown_changes() -> Vec<Event> {
 
 #[derive(Default)]
 pub struct Prepared {
-    by_xid: HashMap<String, Held>,
+    by_xid: HashMap<String, PreparedChanges>,
     events: usize,
     bytes: usize,
 }
 
 impl Prepared {
     /// Counts what was just added to `held`.
-    pub fn limit(&self, held: &mut Held, added_bytes: usize) {
+    pub fn limit(&self, held: &mut PreparedChanges, added_bytes: usize) {
         held.bytes += added_bytes;
         if held.is_incomplete || self.events + held.events.len() > MAX_EVENTS || self.bytes + held.bytes > MAX_BYTES {
-            *held = Held { is_incomplete: true, ..Held::default() };
+            *held = PreparedChanges { is_incomplete: true, ..PreparedChanges::default() };
         }
     }
 
-    pub fn insert(&mut self, xid: String, held: Held) {
+    pub fn insert(&mut self, xid: String, held: PreparedChanges) {
         self.remove(&xid);
         if !held.is_incomplete && self.by_xid.len() < MAX_TRANSACTIONS {
             self.events += held.events.len();
