@@ -92,6 +92,7 @@ Still serving; Ctrl-C stops it. Open the status page at http://{admin}/ and try,
     curl -i http://{http}/v1/product/1
     redis-cli -p {resp_port} get product:1
     {program} get product 1 2 3{addr_option}
+    {program} explain product 1{addr_option}
     {program} invalidate product 1{addr_option}
     {program} bench product --keys 10000{addr_option}
     {program} status{addr_option}
