@@ -67,7 +67,9 @@ pub async fn cached(namespace: &Namespace, key: &Key) -> Copies {
         value: Value::Absent,
         read_at: view.now - age,
     });
-    let l2 = in_l2.as_ref().ok().and_then(|entry| copy(Tier::L2, entry.as_ref()?, Trust::Verified));
+    // Nothing is vouched for while the follower is behind.
+    let trust_in_l2 = if view.is_leased() { Trust::Verified } else { Trust::Unverified { good_at: Moment::LONG_AGO } };
+    let l2 = in_l2.as_ref().ok().and_then(|entry| copy(Tier::L2, entry.as_ref()?, trust_in_l2));
     Copies { found: [l1, filter, l2].into_iter().flatten().collect(), l2_is_unreadable: in_l2.is_err() }
 }
 

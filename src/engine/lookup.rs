@@ -61,7 +61,8 @@ impl<'a> Lookup<'a> {
         };
         if self.gets.len() == 1 {
             let Some((place, parsed)) = self.parse(0)? else { return Ok(()) };
-            return self.look_at(0, place, &parsed, in_l1(&self.named.all()[place], &parsed).as_deref());
+            let resident = in_l1(&self.named.all()[place], &parsed).inspect(|resident| resident.prefetch());
+            return self.look_at(0, place, &parsed, resident.as_deref());
         }
         let (mut keys, mut residents) = (Vec::with_capacity(TOGETHER), Vec::with_capacity(TOGETHER));
         for first in (0..self.gets.len()).step_by(TOGETHER) {

@@ -39,7 +39,10 @@ impl<'a> Named<'a> {
     /// Takes the namespace of the call's next key.
     #[inline]
     pub fn add(&mut self, name: &'a [u8], all: &'a Namespaces, may_read: MayRead, now: Moment) -> Result<(), Error> {
-        let is_named = |known: &NamedOne| std::ptr::eq(known.name, name) || known.name == name;
+        // The first letter rules most names out without a call to memcmp.
+        let is_named = |known: &NamedOne| {
+            std::ptr::eq(known.name, name) || (known.name.first() == name.first() && known.name == name)
+        };
         let place = match self.list.iter().rev().take(RECENT).position(is_named) {
             Some(back) => self.list.len() - 1 - back,
             None => {
@@ -83,22 +86,24 @@ impl<'a> Named<'a> {
             }
         }
         let Ok(results) = outcome else { return };
-        let kind_of = |index: usize| {
-            let result = results[index].as_ref().map(|answer| (answer.tier, answer.freshness));
-            (self.places[index], result.map_err(|error| *error))
-        };
-        let mut first = 0;
-        while first < results.len() {
-            let kind = kind_of(first);
-            let alike = 1 + (first + 1..results.len()).take_while(|index| kind_of(*index) == kind).count();
-            if let Some(namespace) = self.namespace_of(first) {
-                namespace.stats().count_results(kind.1, alike);
-            }
-            first += alike;
-        }
+        self.count_results(results);
         for index in key_watch::sample(gets.len()) {
             if let Some(namespace) = self.namespace_of(index) {
                 namespace.hot_keys().count(gets[index].key, &namespace.policy().key, began);
+            }
+        }
+    }
+
+    fn count_results(&self, results: &[KeyResult]) {
+        let kind_of = |result: &KeyResult| result.as_ref().map(|it| (it.tier, it.freshness)).map_err(|error| *error);
+        let first = kind_of(&results[0]);
+        // Most calls are all hits, and then need one count for each namespace.
+        if results.iter().all(|result| kind_of(result) == first) {
+            return self.list.iter().for_each(|named| named.namespace.stats().count_results(first, named.keys));
+        }
+        for (index, result) in results.iter().enumerate() {
+            if let Some(namespace) = self.namespace_of(index) {
+                namespace.stats().count_results(kind_of(result), 1);
             }
         }
     }
