@@ -4,7 +4,7 @@
 //! L1 as the queue is long. The queue grows when dropped rows are soon asked for again, and at its longest L1 is an LRU.
 //!
 //! moka's own filter, TinyLFU, turns a new row away at once, which loses to plain LRU when keys are read in bursts.
-//! docs/performance.md has the figures.
+//! `docs/performance.md` has the figures.
 
 use super::Resident;
 use foldhash::HashSet;
