@@ -1,7 +1,9 @@
 use cachegate::cli::{Cli, CommandError};
+use cachegate::socket::tls_provider;
 use cachegate::telemetry::{flush_stderr, write_stderr};
 use clap::Parser;
 use std::process::ExitCode;
+use std::sync::Arc;
 use tokio::runtime::Builder;
 
 #[global_allocator]
@@ -10,8 +12,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     return_memory_promptly();
     let cli = Cli::parse();
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
+    Arc::unwrap_or_clone(tls_provider()).install_default().expect("nothing has chosen a provider yet");
     // A panic is logged like any line, and so has to be flushed too.
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli)));
     if let Ok(Err(CommandError { message, .. })) = &outcome {

@@ -1,6 +1,7 @@
 //! The listeners' certificates, which follow their files.
 
 use crate::config::TlsConfig;
+use crate::socket::tls_provider;
 use crate::telemetry::Throttle;
 use arc_swap::ArcSwap;
 use rustls::server::WebPkiClientVerifier;
@@ -80,8 +81,6 @@ impl Files {
     }
 
     fn load(self, paths: &TlsConfig) -> Result<Loaded, String> {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but every dependency here uses it")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = match paths.client_ca.as_ref().zip(self.client_ca.as_ref()) {
             None => WebPkiClientVerifier::no_client_auth(),
             Some((path, contents)) => {
@@ -89,14 +88,14 @@ impl Files {
                 for certificate in certificates("client_ca", path, contents)? {
                     roots.add(certificate).map_err(|error| problem("client_ca", path, error))?;
                 }
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), tls_provider());
                 verifier.build().map_err(|error| problem("client_ca", path, error))?
             }
         };
         let chain = certificates("cert", &paths.cert, &self.cert)?;
         let key = PrivateKeyDer::from_pem_slice(&self.key)
             .map_err(|_| problem("key", &paths.key, "holds no unencrypted private key in PEM form"))?;
-        let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = ServerConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions();
         let config =
             builder.and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key));
         let config = config.map_err(|error| problem("key", &paths.key, format!("does not fit tls.cert: {error}")))?;

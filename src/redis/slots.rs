@@ -5,6 +5,7 @@ use super::endpoint::{Address, Endpoint};
 use super::failure::Failure;
 use super::nodes::Nodes;
 use crate::clock::Moment;
+use crate::socket::without_brackets;
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, FutureExt, Shared, select_ok};
 use parking_lot::Mutex;
@@ -128,6 +129,6 @@ pub fn announced(host: &str, port: u16, by: &Address) -> Option<Address> {
     match host {
         "?" => None,
         "" => Some((by.0.clone(), port)),
-        _ => Some((host.trim_matches(['[', ']']).into(), port)),
+        _ => Some((without_brackets(host).into(), port)),
     }
 }

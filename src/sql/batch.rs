@@ -5,7 +5,7 @@
 
 use super::comparison::{Comparison, comparisons};
 use super::driver::Driver;
-use super::text::Text;
+use super::text::{Text, has_conditional_comment};
 use super::writer::{Statement, Writer};
 use sqlparser::ast::{self, Expr, GroupByExpr, Select, SetExpr, Visit, Visitor};
 use sqlparser::keywords::Keyword;
@@ -139,7 +139,7 @@ impl Batch {
 
 /// Refuses what the parser and the database may read differently, and what carries state from row to row.
 fn check_tokens(text: &Text) -> Result<(), String> {
-    if text.as_str().contains("/*!") || text.as_str().contains("/*M!") {
+    if has_conditional_comment(text.as_str()) {
         return Err("it has a conditional comment".into());
     }
     let doubtful = |token: &&Token| match token {

@@ -93,6 +93,11 @@ impl Text {
     }
 }
 
+/// MySQL and MariaDB run what is in such a comment, and the parser does not see it.
+pub fn has_conditional_comment(sql: &str) -> bool {
+    sql.contains("/*!") || sql.contains("/*M!")
+}
+
 fn find_parameters(
     text: &str,
     tokens: &[TokenWithSpan],

@@ -4,7 +4,7 @@
 //! printing or dropping a tree recurses. So a tree never leaves the thread that is started for it here.
 
 use super::driver::Driver;
-use super::text::Text;
+use super::text::{Text, has_conditional_comment};
 use sqlparser::ast;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
@@ -42,8 +42,7 @@ pub fn read_tree<T: Send>(
     part_names: Vec<String>,
     read: impl FnOnce(&ast::Query) -> T + Send,
 ) -> Option<T> {
-    // The server runs what is in these comments, and the parser does not see it.
-    if driver == Driver::MySql && (sql.contains("/*!") || sql.contains("/*M!")) {
+    if driver == Driver::MySql && has_conditional_comment(sql) {
         return None;
     }
     with_tree(&Text::new(sql, driver, part_names).ok()?, |tree| tree.map(read)).ok()?

@@ -4,7 +4,7 @@
 //! to a loopback port that accepts one connection, and a task relays that over the gateway's own TLS. The loopback leg
 //! has TLS too: MySQL's logins depend on whether sqlx sees TLS, and a client certificate keeps other processes out.
 
-use super::verifier::provider;
+use crate::socket::{tls_provider, without_brackets};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use rustls_pki_types::{PrivateKeyDer, ServerName};
@@ -81,18 +81,13 @@ impl Relay {
     }
 }
 
-/// A URL has them around an IPv6 address.
-pub fn without_brackets(host: &str) -> &str {
-    host.trim_matches(['[', ']'])
-}
-
 /// Shows `own`, and admits only a client that shows it too.
 fn acceptor(own: &rcgen::CertifiedKey<rcgen::KeyPair>) -> Result<TlsAcceptor, sqlx::error::BoxDynError> {
     let mut roots = RootCertStore::empty();
     roots.add(own.cert.der().clone())?;
-    let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider()).build()?;
+    let clients = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), tls_provider()).build()?;
     let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = ServerConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions()?;
     let builder = builder.with_client_cert_verifier(clients);
     Ok(Arc::new(builder.with_single_cert(vec![own.cert.der().clone()], key)?).into())
 }
@@ -136,7 +131,7 @@ mod tests {
     async fn a_client_without_the_certificate_does_not_reach_the_server() {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+        let config = ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions().unwrap();
         let config = config.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
         let target = Target { protocol: Protocol::Postgres, host: "127.0.0.1", port, name: "localhost" };
         let relay = Relay::start(target, config).await.unwrap();

@@ -1,7 +1,8 @@
 //! What a URL asks of TLS, and the files for it. They are read for each connection, so a renewed one is picked up.
 
 use super::parameters::Parameters;
-use super::verifier::{Verifier, provider};
+use super::verifier::Verifier;
+use crate::socket::tls_provider;
 use rustls::ClientConfig;
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
@@ -125,7 +126,7 @@ impl Tls {
 
     async fn config_with(&self, verifier: Verifier) -> sqlx::Result<ClientConfig> {
         let verifier = Arc::new(verifier);
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions();
         let builder = builder.expect("ring has TLS 1.2 and 1.3").dangerous().with_custom_certificate_verifier(verifier);
         let Some((cert, key)) = &self.client else { return Ok(builder.with_no_client_auth()) };
         let chain = cert.certificates(&cert.read().await?)?;

@@ -1,17 +1,12 @@
 //! Holds a server's certificate against a CA file. rustls's own verifier cannot leave the name unchecked.
 
+use crate::socket::tls_provider;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::server::ParsedCertificate;
 use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
-use std::sync::Arc;
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but every dependency here uses it")]
-pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 #[derive(Debug)]
 pub struct Verifier {
@@ -28,7 +23,7 @@ impl Verifier {
         for certificate in &listed {
             roots.add(certificate.clone())?;
         }
-        let algorithms = provider().signature_verification_algorithms;
+        let algorithms = tls_provider().signature_verification_algorithms;
         Ok(Self { listed, roots: Some(roots), checks_name, algorithms })
     }
 
@@ -39,7 +34,7 @@ impl Verifier {
     }
 
     pub fn of_any_certificate() -> Self {
-        let algorithms = provider().signature_verification_algorithms;
+        let algorithms = tls_provider().signature_verification_algorithms;
         Self { listed: Vec::new(), roots: None, checks_name: false, algorithms }
     }
 }

@@ -5,6 +5,7 @@ use super::Server;
 use crate::origin::connect::cause;
 use crate::origin::connect::relay::{Protocol, Relay, Target};
 use crate::origin::connect::tls::Mode;
+use crate::socket::without_brackets;
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, SslOpts};
 
 /// The most that a server sends at once. An event holds a whole row, twice for an update.
@@ -18,7 +19,7 @@ async fn attempt(server: &Server) -> sqlx::Result<Conn> {
     let (host, port) = (server.options.get_host(), server.options.get_port());
     let socket = server.options.get_socket().map(|path| path.display().to_string());
     let plain = OptsBuilder::default()
-        .ip_or_hostname(host.trim_matches(['[', ']']))
+        .ip_or_hostname(without_brackets(host))
         .tcp_port(port)
         .socket(socket.clone())
         .prefer_socket(false)

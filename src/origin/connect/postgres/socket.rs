@@ -1,9 +1,8 @@
 //! A socket to PostgreSQL and the login for it, for the replication protocol, which sqlx does not speak.
 
 use crate::config::Secret;
-use crate::origin::connect::relay::without_brackets;
 use crate::origin::connect::tls::{Mode, Tls};
-use crate::socket::Socket;
+use crate::socket::{Socket, without_brackets};
 use bytes::BytesMut;
 use percent_encoding::percent_decode_str;
 use rustls_pki_types::ServerName;
@@ -70,13 +69,13 @@ pub async fn open(options: &PgConnectOptions, hostaddr: Option<&str>, tls: &Tls)
 mod tests {
     use super::super::Server;
     use super::*;
-    use crate::origin::connect::verifier::provider;
+    use crate::socket::tls_provider;
     use rustls_pki_types::PrivateKeyDer;
     use tokio::net::TcpListener;
 
     /// Whether a socket opens to a server that gives `answer` to the request for TLS, and then shows `own`.
     async fn opens(own: &rcgen::CertifiedKey<rcgen::KeyPair>, answer: u8, host: &str, parameters: &str) -> bool {
-        let builder = rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = rustls::ServerConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions();
         let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
         let config = builder.unwrap().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
