@@ -24,21 +24,13 @@ async fn assert_status(gateway: &Gateway, paths: &[&str], headers: &[&str], expe
     }
 }
 
-async fn assert_metrics(gateway: &Gateway, samples: &[&str]) -> String {
-    let metrics = gateway.http_get("/metrics").await.body;
-    for sample in samples {
-        assert!(metrics.lines().any(|line| line == *sample), "no `{sample}` in:\n{metrics}");
-    }
-    metrics
-}
-
 #[tokio::test]
 async fn probes_pass_while_redis_and_the_origin_are_down() {
     let gateway = gateway(&format!("redis: {{url: 'redis://127.0.0.1:{}'}}\n", free_port())).await;
     gateway.get("product", 1).await.unwrap_err();
     assert_status(&gateway, &OPEN_TO_ALL, &[], 200).await;
     let failed = r#"cachegate_get_errors_total{namespace="product",reason="ORIGIN_DOWN"} 1"#;
-    assert_metrics(&gateway, &["cachegate_lease_held 0", failed]).await;
+    gateway.assert_metrics(&["cachegate_lease_held 0", failed]).await;
 }
 
 #[tokio::test]
@@ -76,7 +68,7 @@ async fn metrics_count_what_happened_and_show_no_key() {
         r#"cachegate_origin_breaker_open{origin="shop"} 0"#,
         "cachegate_policy_problems 0",
     ];
-    let metrics = assert_metrics(&gateway, &samples).await;
+    let metrics = gateway.assert_metrics(&samples).await;
     for unwanted in ["private", "made_up", "cachegate_lease_held"] {
         assert!(!metrics.contains(unwanted), "`{unwanted}` in:\n{metrics}");
     }

@@ -1,10 +1,10 @@
 //! The errors, limits and standard services of docs/api.md.
 
 use crate::support::database::Database;
-use crate::support::gateway::{Gateway, PRODUCT, shop_config};
+use crate::support::gateway::{Gateway, PRODUCT, failure, shop_config};
 use crate::support::http2::{Http2, early_status, framed, get_body};
 use crate::support::process::free_port;
-use crate::support::sqlite::{failure, shop, sized_row};
+use crate::support::sqlite::{shop, sized_row};
 use cachegate::config::Driver;
 use cachegate::grpc::MAX_REQUEST_BYTES;
 use cachegate::pb;

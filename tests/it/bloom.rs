@@ -8,14 +8,10 @@ use cachegate::pb::Tier;
 
 const BLOOM: &str = "bloom: {keys_query: SELECT id FROM product}\n";
 
-async fn filter_in_use(gateway: &Gateway) {
-    eventually("the filter is in use", async || gateway.namespace_status("product").await.bloom.unwrap().in_use).await;
-}
-
 async fn the_filter_answers_for_absent_keys_only(database: Database) {
     database.create_products(1_000).await;
     let gateway = Gateway::start(&shop_config(&database.url()), &[("product", &format!("{PRODUCT}{BLOOM}"))]).await;
-    filter_in_use(&gateway).await;
+    gateway.filter_in_use("product").await;
     assert!(gateway.batch_get("product", 1..=1_000).await.unwrap().iter().all(|answer| answer.found));
     let mut passed = 0;
     for start in (2_000..22_000).step_by(1_000) {
@@ -44,7 +40,7 @@ async fn a_key_outside_the_range_makes_no_query() {
 async fn an_invalidated_key_is_ruled_out_on_no_replica() {
     let shop = Shop::open().await;
     let (writer, (reader, proxy)) = (shop.replica(BLOOM).await, shop.replica_behind_proxy(BLOOM).await);
-    filter_in_use(&reader).await;
+    reader.filter_in_use("product").await;
     shop.rename(5_000, "by key").await;
     writer.invalidate("product", [5_000]).await.unwrap();
     assert_eq!(read(&reader, 5_000).await.0, "by key");
@@ -53,7 +49,7 @@ async fn an_invalidated_key_is_ruled_out_on_no_replica() {
     writer.invalidate_namespace("product").await.unwrap();
     assert_eq!(read(&reader, 5_001).await.0, "by namespace");
 
-    filter_in_use(&reader).await;
+    reader.filter_in_use("product").await;
     proxy.blackhole();
     shop.rename(5_002, "unheard").await;
     writer.invalidate("product", [5_002]).await.unwrap();
@@ -79,7 +75,7 @@ async fn a_row_inserted_behind_a_running_scan_is_found() {
     shop.rename(5_000, "inserted").await;
     gateway.invalidate("product", [5_000]).await.unwrap();
     shop.gate.release();
-    filter_in_use(&gateway).await;
+    gateway.filter_in_use("product").await;
     assert_eq!(read(&gateway, 5_000).await, fresh("inserted", Tier::Origin));
 }
 
@@ -90,7 +86,7 @@ async fn a_row_inserted_silently_appears_even_if_rebuilds_fail() {
     shop.database.execute("CREATE VIEW ids AS SELECT id FROM product").await;
     let gateway = shop.replica("absent_ttl: 1s\nbloom: {keys_query: SELECT id FROM ids, rebuild_every: 1s}").await;
     for (id, breakage) in [(5_000, "DO 0"), (5_001, "DROP VIEW ids")] {
-        filter_in_use(&gateway).await;
+        gateway.filter_in_use("product").await;
         shop.database.execute(breakage).await;
         shop.rename(id, "silent").await;
         eventually("the row appears", async || read(&gateway, id).await.0 == "silent").await;

@@ -1,5 +1,6 @@
 //! `cachegate check` and `cachegate init`.
 
+use crate::support::cli::Ran;
 use crate::support::database::Database;
 use crate::support::gateway::{PRODUCT, Setup, cachegate, shop_config};
 use crate::support::process::free_port;
@@ -7,7 +8,6 @@ use cachegate::config::Driver;
 use cachegate::sql::quote;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 on_each_database!(
     check_tells_what_batches_and_lists_every_problem,
@@ -17,20 +17,10 @@ on_each_database!(
     init_adds_tables_and_keeps_what_is_written,
 );
 
-/// The exit code, and all that was printed.
-fn finish(command: &mut Command) -> (i32, String) {
-    let output = command.output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
-
-#[track_caller]
-fn assert_says((code, printed): (i32, String), expected_code: i32, pieces: &[&str]) {
-    assert!(code == expected_code && pieces.iter().all(|piece| printed.contains(piece)), "{code}: {printed}");
-    assert!(!printed.contains("hunter"), "{printed}");
-}
-
-fn init(folder: &Path, url: &str, table: &str) -> (i32, String) {
-    finish(cachegate().current_dir(folder).args(["init", "--url", url, "--table", table]))
+async fn init(folder: &Path, url: &str, table: &str) -> Ran {
+    let mut command = cachegate();
+    command.current_dir(folder).args(["init", "--url", url, "--table", table]);
+    Ran::of(command).await
 }
 
 async fn check_tells_what_batches_and_lists_every_problem(database: Database) {
@@ -38,17 +28,17 @@ async fn check_tells_what_batches_and_lists_every_problem(database: Database) {
     let setup = Setup::new(&shop_config(&database.url()));
     let setup = setup.policy("product", PRODUCT).policy("first", &PRODUCT.replace(":key", ":key LIMIT 1"));
     let verdicts = ["`product`: misses are batched", "`first`: not batched, because it has LIMIT", "ok: 2 namespaces"];
-    assert_says(finish(&mut setup.command("check")), 0, &verdicts);
-    assert_says(finish(setup.command("check").arg("--offline")), 0, &verdicts);
+    setup.check().await.assert_ends(0, &verdicts);
+    setup.check_offline().await.assert_ends(0, &verdicts);
 
     let setup = setup
         .policy("column", &PRODUCT.replace("name", "nmae"))
         .policy("type", &PRODUCT.replace("int", "string"))
         .policy("scan", &format!("{PRODUCT}bloom: {{keys_query: SELECT * FROM product}}"));
-    assert_says(finish(setup.command("check").arg("--offline")), 0, &["ok: 5 namespaces"]);
+    setup.check_offline().await.assert_ends(0, &["ok: 5 namespaces"]);
     let setup = setup.policy("file", &format!("{PRODUCT}tll: 5m"));
     let problems = ["`column`: query:", "nmae", "write `type: int`", "`scan`: bloom.keys_query:", "file.yaml:4: tll"];
-    assert_says(finish(&mut setup.command("check")), 1, &problems);
+    setup.check().await.assert_ends(1, &problems);
 }
 
 async fn check_names_a_query_that_prepares_but_cannot_run(database: Database) {
@@ -66,35 +56,35 @@ async fn check_names_a_query_that_prepares_but_cannot_run(database: Database) {
         Driver::Sqlite => ("nobody@", "SELECT 1"),
     };
     database.execute(user).await;
-    let check = |policy: &str| {
+    let check = async |policy: &str| {
         let setup = Setup::new(&shop_config(&database.url().replace(owner, "app@")));
-        finish(&mut setup.policy("it", policy).command("check"))
+        setup.policy("it", policy).check().await
     };
     let of = |query: &str| format!("origin: shop\nquery: {query}\nkey: {{type: int}}\n");
-    assert_says(check(PRODUCT), 0, &["no problem"]);
-    assert_says(check(&of("DELETE FROM product WHERE id = :key RETURNING id")), 1, &["`it`: query:"]);
+    check(PRODUCT).await.assert_ends(0, &["no problem"]);
+    check(&of("DELETE FROM product WHERE id = :key RETURNING id")).await.assert_ends(1, &["`it`: query:"]);
     assert_eq!(database.rows("SELECT id FROM product").await, [["1"]]);
     if database.driver != Driver::Sqlite {
-        assert_says(check(&of("SELECT id FROM secret WHERE id = :key")), 1, &["`it`: query:", "denied", "secret"]);
+        check(&of("SELECT id FROM secret WHERE id = :key")).await.assert_ends(1, &["`it`: query:", "denied", "secret"]);
         let scan = format!("{PRODUCT}warm: {{keys_query: SELECT id FROM secret}}");
-        assert_says(check(&scan), 1, &["warm.keys_query:", "denied"]);
+        check(&scan).await.assert_ends(1, &["warm.keys_query:", "denied"]);
     }
     if database.driver == Driver::Postgres {
         for table in ["hidden", "through"] {
             let policy = of(&format!("SELECT id FROM {table} WHERE id = :key"));
-            assert_says(check(&policy), 1, &["row-level security", table]);
+            check(&policy).await.assert_ends(1, &["row-level security", table]);
         }
     }
 }
 
-#[test]
-fn check_names_each_server_that_it_cannot_reach() {
+#[tokio::test]
+async fn check_names_each_server_that_it_cannot_reach() {
     let port = free_port();
     let config = shop_config(&format!("mysql://app:hunter2@127.0.0.1:{port}/shop"));
     let setup = Setup::new(&format!("{config}redis: {{url: 'redis://:hunter2@127.0.0.1:{port}'}}"));
     let setup = setup.policy("product", PRODUCT);
-    assert_says(finish(&mut setup.command("check")), 1, &["error: redis: ", "error: origin `shop`: cannot connect"]);
-    assert_says(finish(setup.command("check").arg("--offline")), 0, &["no problem in the files"]);
+    setup.check().await.assert_ends(1, &["error: redis: ", "error: origin `shop`: cannot connect"]);
+    setup.check_offline().await.assert_ends(0, &["no problem in the files"]);
 }
 
 async fn init_writes_files_that_serve_the_table(database: Database) {
@@ -130,9 +120,9 @@ async fn init_writes_files_that_serve_the_table(database: Database) {
     ] {
         let folder = tempfile::tempdir().unwrap();
         let read = |file: &str| fs::read_to_string(folder.path().join(file)).unwrap();
-        assert_says(init(folder.path(), &url, "prodcut"), 1, &["did you mean `product`?"]);
-        assert_says(init(folder.path(), &url, "heap"), 1, &["no primary key"]);
-        assert_says(init(folder.path(), &url, table), 0, &[&format!("cachegate get {namespace} ")]);
+        init(folder.path(), &url, "prodcut").await.assert_ends(1, &["did you mean `product`?"]);
+        init(folder.path(), &url, "heap").await.assert_ends(1, &["no primary key"]);
+        init(folder.path(), &url, table).await.assert_ends(0, &[&format!("cachegate get {namespace} ")]);
         let (config, policy) = (read("cachegate.yaml"), read(&format!("namespaces/{namespace}.yaml")));
         assert!(!config.contains("hunter"), "{config}");
 
@@ -142,7 +132,7 @@ async fn init_writes_files_that_serve_the_table(database: Database) {
         assert!(row.ends_with(value), "{row}");
 
         fs::write(folder.path().join("cachegate.yaml"), "mine").unwrap();
-        assert_says(init(folder.path(), &url, "product"), 1, &["cachegate.yaml already exists"]);
+        init(folder.path(), &url, "product").await.assert_ends(1, &["cachegate.yaml already exists"]);
         assert_eq!(
             (read("cachegate.yaml"), fs::read_dir(folder.path().join("namespaces")).unwrap().count()),
             ("mine".into(), 1)
@@ -182,13 +172,13 @@ async fn init_takes_the_key_type_that_finds_the_rows(database: Database) {
         let table = format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {column} PRIMARY KEY)");
         database.execute(&format!("{table}; INSERT INTO t VALUES ({value})")).await;
         let folder = tempfile::tempdir().unwrap();
-        let outcome = init(folder.path(), &database.url(), "t");
+        let outcome = init(folder.path(), &database.url(), "t").await;
         if key.is_empty() {
-            assert_says(outcome, 1, &["no key type finds the rows of `t`"]);
+            outcome.assert_ends(1, &["no key type finds the rows of `t`"]);
             assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
             continue;
         }
-        assert_says(outcome, 0, &["Wrote"]);
+        outcome.assert_ends(0, &["Wrote"]);
         let policy = fs::read_to_string(folder.path().join("namespaces/t.yaml")).unwrap();
         // A hand-written `type: uuid` finds them too.
         let by_hand = (key == UUID).then(|| policy.replace("type: string", "type: uuid"));
@@ -210,28 +200,28 @@ async fn init_adds_tables_and_keeps_what_is_written(database: Database) {
         || ["cachegate.yaml", "namespaces/product.yaml"].map(|file| fs::read_to_string(folder.join(file)).unwrap());
     let before = written();
 
-    assert_says(init(&folder, &url, "maker"), 0, &["Wrote namespaces/maker.yaml", "follow: true"]);
-    let without_url =
-        finish(cachegate().current_dir(&folder).env_remove("DATABASE_URL").args(["init", "--table", "brand"]));
-    assert_says(without_url, 0, &["cachegate get brand ID"]);
-    assert_says(init(&folder, &url, "product"), 1, &["product.yaml already exists"]);
-    assert_says(init(&folder, "sqlite:other.db", "album"), 1, &["no origin of it is that database"]);
+    init(&folder, &url, "maker").await.assert_ends(0, &["Wrote namespaces/maker.yaml", "follow: true"]);
+    let mut without_url = cachegate();
+    without_url.current_dir(&folder).env_remove("DATABASE_URL").args(["init", "--table", "brand"]);
+    Ran::of(without_url).await.assert_ends(0, &["cachegate get brand ID"]);
+    init(&folder, &url, "product").await.assert_ends(1, &["product.yaml already exists"]);
+    init(&folder, "sqlite:other.db", "album").await.assert_ends(1, &["no origin of it is that database"]);
     assert_eq!((written(), fs::read_dir(folder.join("namespaces")).unwrap().count()), (before, 3));
     let gateway = setup.start().await;
     assert!(gateway.get("maker", 1).await.unwrap().found && gateway.get("brand", 2).await.unwrap().found);
 }
 
-#[test]
-fn an_offline_check_needs_no_secrets() {
+#[tokio::test]
+async fn an_offline_check_needs_no_secrets() {
     let config = "origins:\n  shop: {url: '${SHOP_URL}'}\n  billing: {url: 'postgres://app:${DB_PASSWORD}@db/billing'}\n\
                   redis: {url: '${CACHE_URL}', password: '${CACHE_PASSWORD}'}\ntls: {cert: tls.crt, key: tls.key}\n\
                   auth: {clients: [{name: a, token: '${A}', read: [product]}, {name: b, token: '${B}'}]}\n";
     let setup = Setup::new(config).policy("product", PRODUCT);
     let skipped = ["origins.shop.url: not checked", "auth.clients[1].token: not checked", "tls.key: not checked"];
-    assert_says(finish(setup.command("check").arg("--offline")), 0, &skipped);
-    assert_says(finish(&mut setup.command("check")), 1, &["SHOP_URL is not set"]);
+    setup.check_offline().await.assert_ends(0, &skipped);
+    setup.check().await.assert_ends(1, &["SHOP_URL is not set"]);
 
     let setup =
         Setup::new(&format!("{config}l1: {{capacity: lots}}")).policy("product", &PRODUCT.replace(":key", ":id"));
-    assert_says(finish(setup.command("check").arg("--offline")), 1, &["l1.capacity: ", "product.yaml:2: query: "]);
+    setup.check_offline().await.assert_ends(1, &["l1.capacity: ", "product.yaml:2: query: "]);
 }

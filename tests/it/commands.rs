@@ -5,6 +5,7 @@ use crate::support::gateway::{PRODUCT, Setup, cachegate};
 use crate::support::process::{Process, eventually, eventually_some, free_port};
 use crate::support::proxy::Proxy;
 use crate::support::sqlite::shop;
+use crate::support::tls::self_signed;
 use serde_json::{Value, json};
 use std::net::TcpListener;
 use std::process::Command;
@@ -136,9 +137,9 @@ async fn clients_bring_a_certificate_and_a_token() {
                   auth: {clients: [{name: reader, token: hunter2, read: [product]}]}";
     let (_database, mut setup) = shop(config).await;
     for name in ["gateway", "client"] {
-        let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-        setup = setup.file(&format!("{name}.crt"), &format!("\u{feff}{}", made.cert.pem()));
-        setup = setup.file(&format!("{name}.key"), &made.signing_key.serialize_pem());
+        let (cert, key) = self_signed(name);
+        setup = setup.file(&format!("{name}.crt"), &format!("\u{feff}{cert}"));
+        setup = setup.file(&format!("{name}.key"), &key);
     }
     let gateway = setup.start().await;
     let with = async |token: &str, line: String| {

@@ -10,39 +10,29 @@ use crate::support::sqlite::shop;
 use cachegate::config::Driver;
 use cachegate::pb::Tier;
 
-#[track_caller]
-fn assert_ends(ran: Ran, code: i32, pieces: &[&str]) {
-    let printed = ran.out + &ran.err;
-    assert!(ran.code == code && pieces.iter().all(|piece| printed.contains(piece)), "{}: {printed}", ran.code);
-}
-
-async fn rename(database: &Database, id: u64) {
-    database.execute(&format!("UPDATE product SET name = 'new' WHERE id = {id}")).await;
-}
-
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
 async fn explain_shows_each_tier_beside_the_database_and_caches_nothing() {
     let mut shop = Shop::open().await;
     let (first, second) = (shop.replica("").await, shop.replica("").await);
     let now = r#"database  {"id":7,"name":"product 7"}  (the query took "#;
-    assert_ends(call(&first, "explain product 007").await, 0, &["key       7, shown as #", "L1        nothing", now]);
+    call(&first, "explain product 007").await.assert_ends(0, &["key       7, shown as #", "L1        nothing", now]);
     assert_eq!(first.get("product", 7).await.unwrap().tier(), Tier::Origin);
     shop.redis.filled("product", 7).await;
-    assert_ends(call(&first, "explain product 7").await, 0, &["L1        {", "L2        {", "(fresh, "]);
+    call(&first, "explain product 7").await.assert_ends(0, &["L1        {", "L2        {", "(fresh, "]);
 
     shop.rename(7, "new").await;
     let pieces = ["L1        nothing", r#"L2        {"id":7,"name":"product 7"}"#, "DIFFERS", r#""name":"new""#];
-    assert_ends(call(&second, "explain product 7").await, 1, &pieces);
+    call(&second, "explain product 7").await.assert_ends(1, &pieces);
     assert_eq!(second.get("product", 7).await.unwrap().tier(), Tier::L2);
     first.invalidate("product", [7]).await.unwrap();
-    assert_ends(call(&second, "explain product 7").await, 0, &["L1        nothing\nL2        nothing"]);
+    call(&second, "explain product 7").await.assert_ends(0, &["L1        nothing\nL2        nothing"]);
 
     shop.redis.process.kill();
     lease_becomes(&first, false).await;
-    assert_ends(call(&first, "explain product 7").await, 3, &["L2        unknown", "L2 cannot be read"]);
+    call(&first, "explain product 7").await.assert_ends(3, &["L2        unknown", "L2 cannot be read"]);
     shop.database.stop();
-    assert_ends(call(&first, "explain product 7").await, 3, &["database  unknown", "could not compare"]);
+    call(&first, "explain product 7").await.assert_ends(3, &["database  unknown", "could not compare"]);
 }
 
 #[tokio::test]
@@ -50,7 +40,7 @@ async fn explain_tells_why_a_row_looks_absent() {
     let (database, setup) = shop("").await;
     let policy = PRODUCT.replace("int}", "int, max: 5000}") + "bloom: {keys_query: SELECT id FROM product}";
     let gateway = setup.policy("product", &policy).start().await;
-    eventually("the filter is built", async || gateway.namespace_status("product").await.bloom.unwrap().in_use).await;
+    gateway.filter_in_use("product").await;
     let mut absent = 2000..;
     let id = loop {
         let id = absent.next().unwrap();
@@ -59,9 +49,9 @@ async fn explain_tells_why_a_row_looks_absent() {
         }
     };
     database.execute(&format!("INSERT INTO product VALUES ({id}, 'new')")).await;
-    assert_ends(call(&gateway, &format!("explain product {id}")).await, 1, &["filter    no row", "DIFFERS"]);
-    assert_ends(call(&gateway, "explain product 5001").await, 0, &["outside the policy's range"]);
-    assert_ends(call(&gateway, "explain product seven").await, 3, &["invalid key"]);
+    call(&gateway, &format!("explain product {id}")).await.assert_ends(1, &["filter    no row", "DIFFERS"]);
+    call(&gateway, "explain product 5001").await.assert_ends(0, &["outside the policy's range"]);
+    call(&gateway, "explain product seven").await.assert_ends(3, &["invalid key"]);
 }
 
 #[tokio::test]
@@ -78,25 +68,25 @@ async fn both_need_admin_and_read_and_exit_3_where_they_cannot_compare() {
         }
     }
     let nobody = format!("127.0.0.1:{}", free_port());
-    assert_ends(Ran::of(command(&nobody, "audit product")).await, 3, &["is a gateway running there?"]);
+    Ran::of(command(&nobody, "audit product")).await.assert_ends(3, &["is a gateway running there?"]);
 }
 
 #[tokio::test]
 async fn audit_finds_the_rows_that_nobody_invalidated() {
     let (database, setup) = shop("").await;
     let gateway = setup.start().await;
-    assert_ends(call(&gateway, "audit product").await, 0, &["compared 0 cached keys"]);
+    call(&gateway, "audit product").await.assert_ends(0, &["compared 0 cached keys"]);
     gateway.batch_get("product", 501..=1100).await.unwrap();
     gateway.get("sized", 1).await.unwrap();
-    assert_ends(call(&gateway, "audit product --keys 50").await, 0, &["compared 50 cached keys"]);
+    call(&gateway, "audit product --keys 50").await.assert_ends(0, &["compared 50 cached keys"]);
 
     database.execute("DELETE FROM product WHERE id = 600; INSERT INTO product VALUES (1050, 'new')").await;
     for id in [7, 700, 800] {
-        rename(&database, id).await;
+        database.rename(id, "new").await;
     }
     gateway.invalidate("product", [800]).await.unwrap();
     let listed = "outdated: 1050\noutdated: 600\noutdated: 700\ncompared 599 cached keys with the database: 3 outdated";
-    assert_ends(call(&gateway, "audit product").await, 1, &[listed]);
+    call(&gateway, "audit product").await.assert_ends(1, &[listed]);
     assert_eq!(name(&gateway.get("product", 700).await.unwrap()), "product 700");
 }
 
@@ -106,14 +96,14 @@ async fn audit_forgives_an_invalidation_that_is_on_its_way() {
     let (database, setup) = shop("    replica_lag: 3s\n").await;
     let gateway = setup.start().await;
     gateway.get("product", 7).await.unwrap();
-    rename(&database, 7).await;
+    database.rename(7, "new").await;
     let invalidate_after_the_query = async {
         eventually("the audit has asked", async || gateway.namespace_status("product").await.queries.unwrap().sent > 1)
             .await;
         gateway.invalidate("product", [7]).await.unwrap();
     };
     let (ran, ()) = tokio::join!(call(&gateway, "audit product"), invalidate_after_the_query);
-    assert_ends(ran, 0, &["compared 1 cached key with the database: 0 outdated"]);
+    ran.assert_ends(0, &["compared 1 cached key with the database: 0 outdated"]);
 }
 
 #[tokio::test]
@@ -126,7 +116,7 @@ async fn the_origins_limits_slow_an_audit_and_do_not_fail_it() {
         eventually("the key is cached", async || gateway.get("product", id).await.is_ok()).await;
     }
     let before = gateway.namespace_status("product").await.queries.unwrap().shed;
-    assert_ends(call(&gateway, "audit product").await, 0, &["compared 30 cached keys"]);
+    call(&gateway, "audit product").await.assert_ends(0, &["compared 30 cached keys"]);
     assert!(gateway.namespace_status("product").await.queries.unwrap().shed > before, "no limit was reached");
 }
 
@@ -138,8 +128,8 @@ async fn audit_finds_what_only_l2_holds(config: &str) {
     let keys = || (1..=100).map(|id| format!("[{id},\"a\"]"));
     let is_filled = async || gateway.batch_get("pairs", keys()).await.unwrap().iter().all(|it| it.tier() == Tier::L2);
     eventually("L2 is filled", is_filled).await;
-    rename(&database, 7).await;
-    assert_ends(call(&gateway, "audit pairs").await, 1, &["outdated: [7,\"a\"]\ncompared 100 cached keys"]);
+    database.rename(7, "new").await;
+    call(&gateway, "audit pairs").await.assert_ends(1, &["outdated: [7,\"a\"]\ncompared 100 cached keys"]);
 }
 
 #[tokio::test]
@@ -158,8 +148,7 @@ async fn a_silent_change_is_counted_from_l2_alone() {
     shop.redis.filled("product", 7).await;
     shop.rename(7, "new").await;
     eventually("it is reloaded", async || name(&gateway.get("product", 7).await.unwrap()) == "new").await;
-    let metrics = gateway.http_get("/metrics").await.body;
-    assert!(metrics.contains("cachegate_silent_changes_total{namespace=\"product\"} 1\n"), "{metrics}");
+    gateway.assert_metrics(&[r#"cachegate_silent_changes_total{namespace="product"} 1"#]).await;
 }
 
 #[tokio::test]
@@ -217,7 +206,7 @@ async fn a_drop_is_counted_for_the_namespace_that_suffers_it() {
     gateway.sync("").await.unwrap();
     let before = drops().await;
     gateway.invalidate("source", [1, 2]).await.unwrap();
-    rename(&database, 7).await;
+    database.rename(7, "new").await;
     gateway.sync("").await.unwrap();
     let grown: Vec<_> = drops().await.iter().zip(before).map(|(after, before)| after - before).collect();
     assert_eq!(grown, [2, 0, 0, 1, 0, 1]);

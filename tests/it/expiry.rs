@@ -91,10 +91,9 @@ async fn with_the_pool_full_the_caller_runs_the_refresh() {
     shop.gate.release();
     let answer = runner.await.unwrap();
     assert_eq!((name(&answer), answer.tier(), answer.freshness()), fresh("renamed", Tier::Origin));
-    let metrics = gateway.http_get("/metrics").await.body;
     for runner in ["pool", "caller"] {
-        let line = format!("cachegate_refreshes_total{{namespace=\"product\",runner=\"{runner}\"}} 2\n");
-        assert!(metrics.contains(&line), "{metrics}");
+        let line = format!("cachegate_refreshes_total{{namespace=\"product\",runner=\"{runner}\"}} 2");
+        gateway.assert_metrics(&[&line]).await;
     }
 }
 

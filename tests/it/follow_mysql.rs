@@ -6,11 +6,10 @@ mod setup;
 
 use crate::support::database::Database;
 use crate::support::process::PATIENCE;
-use cachegate::config::{Driver, FollowConfig, Secret};
+use cachegate::config::Driver;
 use cachegate::follow::catalog::{Catalog, Name, Names, Relation, TableId};
 use cachegate::follow::log::{self, Commit, Datum, Event, Log, LogPosition, Problem, RowChange};
 use futures_util::StreamExt;
-use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,10 +18,7 @@ async fn start() -> Database {
 }
 
 fn followed(database: &Database, loads_url: String, log_url: String) -> Arc<dyn log::Database> {
-    let mut origin = database.origin_config();
-    origin.url = Secret::new(loads_url);
-    let (url, max_lag) = (Secret::new(log_url), Duration::from_secs(5));
-    origin.follow = Some(FollowConfig { url, password: None, max_lag, publication: String::new() });
+    let origin = database.followed_config(&loads_url, &log_url);
     cachegate::follow::mysql::database(&origin).unwrap()
 }
 
@@ -50,19 +46,6 @@ fn text(text: &str) -> Datum {
 fn row(table: TableId, old: &[i128], new: &[i128]) -> Event {
     let image = |values: &[i128]| (!values.is_empty()).then(|| values.iter().copied().map(Datum::Int).collect());
     Event::Row(RowChange { table, old: image(old), new: image(new) })
-}
-
-/// One connection, which keeps its settings and its transaction.
-struct Writer(MySqlConnection);
-
-impl Writer {
-    async fn connect(database: &Database) -> Self {
-        Self(MySqlConnection::connect(&database.url()).await.unwrap())
-    }
-
-    async fn run(&mut self, sql: &str) {
-        self.0.execute(AssertSqlSafe(sql.to_owned())).await.unwrap_or_else(|error| panic!("{error}, in {sql}"));
-    }
 }
 
 struct Follower {

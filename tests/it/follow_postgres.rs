@@ -8,11 +8,10 @@ mod slot;
 
 use crate::support::database::Database as Server;
 use crate::support::process::{PATIENCE, eventually};
-use cachegate::config::{Driver, FollowConfig, Secret};
+use cachegate::config::Driver;
 use cachegate::follow::catalog::{Catalog, Name, Names, Relation, Table};
 use cachegate::follow::log::{Commit, Database, Datum, Event, Log, LogPosition, Problem};
 use futures_util::StreamExt;
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,9 +30,7 @@ fn followed(server: &Server) -> Arc<dyn Database> {
 
 /// Loads read `loads`, and the log is read at `url`.
 fn followed_at(loads: &Server, url: &str, fleet: Option<&str>) -> Arc<dyn Database> {
-    let mut origin = loads.origin_config();
-    let (url, max_lag) = (Secret::new(url), Duration::from_secs(5));
-    origin.follow = Some(FollowConfig { url, password: None, max_lag, publication: "cachegate".into() });
+    let origin = loads.followed_config(&loads.url(), url);
     cachegate::follow::postgres::database(&origin, fleet).unwrap()
 }
 
@@ -112,13 +109,6 @@ async fn ending(log: &mut Log) -> String {
             return problem.0;
         }
     }
-}
-
-/// A connection of its own, on which `sql` has run.
-async fn session(url: &str, sql: &str) -> PgConnection {
-    let mut connection = PgConnection::connect(url).await.unwrap();
-    connection.execute(AssertSqlSafe(sql)).await.unwrap();
-    connection
 }
 
 async fn until_true(server: &Server, condition: &str) {

@@ -1,12 +1,11 @@
 //! Promises 8 and 9 through whole gateways: a followed change needs no Invalidate, and Sync is final.
 
 use crate::support::database::Database;
-use crate::support::gateway::{Gateway, PRODUCT, Setup, shop_config};
+use crate::support::gateway::{Gateway, LONG_UNVERIFIED, PRODUCT, Setup, failure, shop_config};
 use crate::support::process::eventually;
 use crate::support::proxy::Proxy;
 use crate::support::redis::Redis;
 use crate::support::shop::{fresh, read};
-use crate::support::sqlite::failure;
 use cachegate::config::Driver;
 use cachegate::pb::{FollowStatus, Freshness, Tier};
 use std::time::Duration;
@@ -23,17 +22,9 @@ on_each_server!(
     two_origins_on_one_database_are_both_followed,
 );
 
-const BEAR_DOUBT: &str = "unverified_for: 1h\n";
-
 async fn create_products(database: &Database) {
     database.create_products(100).await;
-    if database.driver == Driver::Postgres {
-        database.execute("CREATE PUBLICATION cachegate FOR ALL TABLES").await;
-    }
-}
-
-async fn rename(database: &Database, id: u64, name: &str) {
-    database.execute(&format!("UPDATE product SET name = '{name}' WHERE id = {id}")).await;
+    database.publish_all_tables().await;
 }
 
 async fn follow_status(gateway: &Gateway) -> FollowStatus {
@@ -69,20 +60,16 @@ async fn a_change_is_seen_without_an_invalidate(database: Database) {
     create_products(&database).await;
     let by_hand = format!("{PRODUCT}follow: false");
     let setup = Setup::new(&followed(&database)).policy("product", PRODUCT).policy("by_hand", &by_hand);
-    let checked = setup.command("check").output().unwrap();
-    assert!(
-        checked.status.success() && String::from_utf8_lossy(&checked.stdout).contains("invalidates"),
-        "{checked:?}"
-    );
+    setup.check().await.assert_ends(0, &["invalidates"]);
     let gateway = setup.start().await;
     synced(&gateway).await;
     assert_eq!([l1_hits(&gateway).await, l1_hits(&gateway).await], [0, 100]);
     gateway.get("by_hand", 7).await.unwrap();
 
-    rename(&database, 7, "unasked").await;
+    database.rename(7, "unasked").await;
     eventually("the change is seen", async || read(&gateway, 7).await.0 == "unasked").await;
     for round in 0..50 {
-        rename(&database, 7, &format!("round {round}")).await;
+        database.rename(7, &format!("round {round}")).await;
         gateway.sync("").await.unwrap();
         assert_eq!(read(&gateway, 7).await, fresh(&format!("round {round}"), Tier::Origin));
     }
@@ -122,7 +109,7 @@ async fn a_take_over_misses_nothing_and_keeps_the_cache(database: Database) {
             "STOP" => follower.process.pause(),
             signal => follower.process.end(signal),
         }
-        rename(&database, id, fault).await;
+        database.rename(id, fault).await;
         synced(&fleet[0]).await;
         for gateway in &fleet {
             synced(gateway).await;
@@ -140,7 +127,7 @@ async fn a_database_restart_misses_nothing_and_keeps_the_cache(mut database: Dat
     l1_hits(&gateway).await;
     gateway.process.pause();
     database.restart().await;
-    rename(&database, 7, "meanwhile").await;
+    database.rename(7, "meanwhile").await;
     gateway.process.resume();
     synced(&gateway).await;
     assert_eq!(read(&gateway, 7).await.0, "meanwhile");
@@ -151,10 +138,10 @@ async fn a_follower_that_is_cut_off_ends_freshness(database: Database) {
     create_products(&database).await;
     let proxy = Proxy::start(database.port()).await;
     let follow = format!("    follow: {{url: '{}', max_lag: 1s}}\n", database.url_through(proxy.port()));
-    let gateway = replica(&(shop_config(&database.url()) + &follow), &format!("{PRODUCT}{BEAR_DOUBT}")).await;
+    let gateway = replica(&(shop_config(&database.url()) + &follow), &format!("{PRODUCT}{LONG_UNVERIFIED}")).await;
     read(&gateway, 7).await;
     proxy.blackhole();
-    rename(&database, 7, "unheard").await;
+    database.rename(7, "unheard").await;
     assert_eq!(failure(gateway.sync("product").await), (Code::Unavailable, "SYNC_UNCONFIRMED".into()));
     // That Sync has waited for `max_lag`.
     assert_eq!(read(&gateway, 7).await, ("product 7".into(), Tier::L1, Freshness::Unverified));
@@ -172,7 +159,7 @@ async fn a_replica_vouches_only_for_a_policy_that_the_follower_covers(database: 
     let redis = Redis::start().await;
     let config = followed(&database) + &redis.config();
     let mut old = replica(&config, PRODUCT).await;
-    let new = Gateway::start(&config, &[("product", &(PRODUCT.replace("product", "other") + BEAR_DOUBT))]).await;
+    let new = Gateway::start(&config, &[("product", &(PRODUCT.replace("product", "other") + LONG_UNVERIFIED))]).await;
     read(&new, 7).await;
     database.execute("UPDATE other SET name = 'new'").await;
     old.sync("product").await.unwrap();
@@ -190,7 +177,7 @@ async fn a_row_that_is_read_between_its_event_and_its_commit_is_not_kept(mut dat
     let gateway = replica(&config, PRODUCT).await;
     read(&gateway, 7).await;
     database.hold_commits().await;
-    tokio::join!(rename(&database, 7, "held"), async {
+    tokio::join!(database.rename(7, "held"), async {
         eventually("the change is in the log", async || follow_status(&gateway).await.changes == 1).await;
         // This is the time to go wrong in: to invalidate the key, and to confirm that.
         let _ = tokio::time::timeout(Duration::from_millis(500), gateway.sync("product")).await;
@@ -244,9 +231,11 @@ async fn an_operator_or_cast_that_may_read_a_table_is_a_problem_until_the_policy
         ("(id::label).name", "follow: {tables: [product]}", ""),
     ] {
         let policy = PRODUCT.replace("name", name) + more;
-        let checked = Setup::new(&followed(&database)).policy("product", &policy).command("check").output().unwrap();
-        let said = String::from_utf8_lossy(&checked.stderr);
-        assert!(checked.status.success() == problem.is_empty() && said.contains(problem), "{name}: {said}");
+        Setup::new(&followed(&database))
+            .policy("product", &policy)
+            .check()
+            .await
+            .assert_ends(i32::from(!problem.is_empty()), &[problem]);
     }
 }
 
@@ -279,7 +268,7 @@ async fn two_origins_on_one_database_are_both_followed(database: Database) {
     let gateway = Gateway::start(&(followed(&database) + &second + &redis.config()), &policies).await;
     eventually("both are followed", async || gateway.sync("").await.is_ok()).await;
     gateway.get("other", 7).await.unwrap();
-    rename(&database, 7, "seen twice").await;
+    database.rename(7, "seen twice").await;
     gateway.sync("").await.unwrap();
     assert!(gateway.get("other", 7).await.unwrap().json.contains("seen twice"));
 }

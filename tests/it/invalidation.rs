@@ -1,23 +1,16 @@
 //! Promise 1, an acknowledged invalidation is final: a forced race for each safeguard in `src/coherence/README.md`.
 
-use crate::support::gateway::{Gateway, PRODUCT};
+use crate::support::gateway::{Gateway, LONG_UNVERIFIED, PRODUCT};
 use crate::support::process::eventually;
 use crate::support::shop::{Shop, fresh, lease_becomes, name, read, request};
 use cachegate::key::Folded;
 use cachegate::pb::{self, Freshness, Tier};
 use std::time::{Duration, Instant};
 
-/// A new epoch's first Invalidate waits out a whole lease, which would hide the lack of other waits.
-async fn age_the_epoch(gateway: &Gateway) {
-    gateway.invalidate("product", [0]).await.unwrap();
-}
-
 async fn assert_not_vouched_for(gateway: &Gateway, id: u64) {
     let (name, _, freshness) = read(gateway, id).await;
     assert_eq!((name, freshness), (format!("product {id}"), Freshness::Unverified));
 }
-
-const BEAR_DOUBT: &str = "unverified_for: 1h\n";
 
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
@@ -70,7 +63,7 @@ async fn a_later_caller_does_not_get_the_held_loads_row() {
 async fn l2_is_cleared_before_any_replica_hears() {
     let shop = Shop::open().await;
     let ((writer, proxy), reader) = (shop.replica_behind_proxy("").await, shop.replica("").await);
-    age_the_epoch(&writer).await;
+    writer.age_the_epoch("product").await;
     read(&reader, 7).await;
     shop.redis.filled("product", 7).await;
     shop.rename(7, "new").await;
@@ -93,8 +86,8 @@ async fn l2_is_cleared_before_any_replica_hears() {
 #[ignore = "needs Redis and MariaDB"]
 async fn invalidate_outwaits_the_lease_of_a_replica_that_is_cut_off() {
     let shop = Shop::open().await;
-    let (writer, (cut_off, proxy)) = (shop.replica("").await, shop.replica_behind_proxy(BEAR_DOUBT).await);
-    age_the_epoch(&writer).await;
+    let (writer, (cut_off, proxy)) = (shop.replica("").await, shop.replica_behind_proxy(LONG_UNVERIFIED).await);
+    writer.age_the_epoch("product").await;
     read(&cut_off, 7).await;
     shop.rename(7, "new").await;
     proxy.blackhole();
@@ -110,7 +103,7 @@ async fn invalidate_outwaits_the_lease_of_a_replica_that_is_cut_off() {
 #[ignore = "needs Redis and MariaDB"]
 async fn a_lease_does_not_count_until_the_log_is_applied() {
     let shop = Shop::open().await;
-    let (writer, (behind, proxy)) = (shop.replica("").await, shop.replica_behind_proxy(BEAR_DOUBT).await);
+    let (writer, (behind, proxy)) = (shop.replica("").await, shop.replica_behind_proxy(LONG_UNVERIFIED).await);
     // A key whose hash in the log is text that the proxy can look for.
     let hash = |id: u64| Folded::of(&id.to_string()).hash().to_le_bytes();
     let id = (1..=1_000).find(|id| hash(*id).is_ascii()).unwrap();
@@ -133,7 +126,7 @@ async fn a_lease_does_not_count_until_the_log_is_applied() {
 #[ignore = "needs Redis and MariaDB"]
 async fn a_new_epoch_outwaits_the_leases_that_redis_forgot() {
     let shop = Shop::open().await;
-    let (writer, (forgotten, proxy)) = (shop.replica("").await, shop.replica_behind_proxy(BEAR_DOUBT).await);
+    let (writer, (forgotten, proxy)) = (shop.replica("").await, shop.replica_behind_proxy(LONG_UNVERIFIED).await);
     read(&forgotten, 7).await;
     shop.rename(7, "new").await;
     proxy.blackhole();
@@ -150,7 +143,7 @@ async fn a_new_epoch_outwaits_the_leases_that_redis_forgot() {
 #[ignore = "needs Redis and MariaDB"]
 async fn a_replica_that_fell_behind_the_ring_starts_over() {
     let shop = Shop::open().await;
-    let (writer, behind) = (shop.replica("").await, shop.replica(BEAR_DOUBT).await);
+    let (writer, behind) = (shop.replica("").await, shop.replica(LONG_UNVERIFIED).await);
     read(&behind, 7).await;
     shop.rename(7, "new").await;
     behind.process.pause();
@@ -241,7 +234,7 @@ async fn an_old_replica_applies_the_rules_of_a_new_ones_policies() {
     let shop = Shop::open().await;
     let config = shop.origin() + &shop.redis.config();
     let old = Gateway::start(&config, &[("stock", PRODUCT), ("product", PRODUCT)]).await;
-    age_the_epoch(&old).await;
+    old.age_the_epoch("product").await;
     let product = "origin: shop\nquery: SELECT UPPER(name) AS name FROM product WHERE id = :key\nkey: {type: int}\n\
                    invalidate_with: [{namespace: stock, scope: key}]";
     let home = "origin: shop\nquery: SELECT name FROM product WHERE id = 7\n\

@@ -1,14 +1,12 @@
 //! Batches of large rows stay within the memory bound, from the origin and from L2, and hold up no other call.
 
-use crate::support::gateway::{Gateway, PRODUCT};
+use crate::support::gateway::{Gateway, PRODUCT, failure};
 use crate::support::process::eventually;
 use crate::support::shop::Shop;
-use crate::support::sqlite::failure;
 use cachegate::pb::Tier;
 use futures_util::future::join_all;
 
 const CONFIG: &str = "l1: {capacity: 16MiB}\n";
-const BOUND_MIB: usize = 16 * 3 / 2 + 64;
 
 async fn replica(shop: &Shop) -> Gateway {
     let of_size = |size| PRODUCT.replace("name", &format!("name, REPEAT('x', {size}) AS filler"));
@@ -24,7 +22,7 @@ async fn a_reply_that_is_too_large_is_refused_within_the_bound() {
     for _ in 0..2 {
         let gateway = replica(&shop).await;
         assert_eq!(failure(gateway.batch_get("large", 1..=1_000).await).1, "REPLY_TOO_LARGE");
-        assert!(gateway.peak_mib() < BOUND_MIB, "resident memory reached {} MiB", gateway.peak_mib());
+        gateway.assert_memory_bounded(16, 0);
     }
 }
 
@@ -53,11 +51,7 @@ async fn batches_that_wait_for_a_slow_key_keep_no_room_from_a_hit() {
             shop.gate.release();
         };
         tokio::join!(batches, hit);
-        assert!(
-            gateway.peak_mib() < BOUND_MIB + REPLY_MIB,
-            "resident memory reached {} MiB from {tier:?}",
-            gateway.peak_mib()
-        );
+        gateway.assert_memory_bounded(16, REPLY_MIB);
     }
     assert!(shop.database.queries().await <= CALLS * 50 + 5, "no row is read twice");
 }

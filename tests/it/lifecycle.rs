@@ -1,10 +1,12 @@
 //! The lives of connections and of the process.
 
+use crate::support::cli::Ran;
 use crate::support::gateway::{Gateway, PRODUCT, Setup, shop_config};
 use crate::support::http2::{Http2, get_body};
 use crate::support::process::{PATIENCE, eventually};
 use crate::support::proxy::Proxy;
 use crate::support::redis::Redis;
+use crate::support::shop::request;
 use crate::support::sqlite::{shop, sized_row};
 use cachegate::pb::{self, cache_service_client::CacheServiceClient};
 use futures_util::future::join_all;
@@ -15,10 +17,6 @@ use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
-
-fn get_request(key: u64) -> pb::GetRequest {
-    pb::GetRequest { namespace: "product".into(), key: key.to_string(), ..Default::default() }
-}
 
 #[tokio::test]
 async fn sigterm_turns_readiness_off_before_it_stops_serving() {
@@ -81,11 +79,11 @@ async fn connections_beyond_the_limit_are_refused() {
     let gateway = setup.start().await;
     let connect = || CacheServiceClient::new(gateway.endpoint().connect_lazy());
     let mut first = connect();
-    first.get(get_request(7)).await.unwrap();
-    connect().get(get_request(7)).await.unwrap_err();
-    first.get(get_request(7)).await.unwrap();
+    first.get(request(7)).await.unwrap();
+    connect().get(request(7)).await.unwrap_err();
+    first.get(request(7)).await.unwrap();
     drop(first);
-    eventually("its place is free", async || connect().get(get_request(7)).await.is_ok()).await;
+    eventually("its place is free", async || connect().get(request(7)).await.is_ok()).await;
 }
 
 #[tokio::test]
@@ -135,9 +133,8 @@ async fn a_full_standard_error_drops_lines_and_stops_nothing() {
 #[tokio::test]
 async fn the_last_message_reaches_a_pipe() {
     let (_database, setup) = shop("tls: {cert: missing.crt, key: missing.key}").await;
-    let output = tokio::process::Command::from(setup.command("serve")).output().await.unwrap();
-    let log = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(1));
+    let Ran { code, err: log, .. } = Ran::of(setup.command("serve")).await;
+    assert_eq!(code, 1);
     assert!(log.contains("listening") && log.lines().last().unwrap().starts_with("error: tls.cert"), "{log}");
 }
 
@@ -186,10 +183,10 @@ impl Fleet {
             for count in (caller * 61..).take_while(|_| !self.stopped.get()) {
                 let key = count % 1000 + 1;
                 if count % 50 == 0 {
-                    let request = pb::InvalidateRequest { namespace: "product".into(), keys: vec![key.to_string()] };
-                    self.call(async |mut replica| replica.invalidate(request.clone()).await).await;
+                    let write = pb::InvalidateRequest { namespace: "product".into(), keys: vec![key.to_string()] };
+                    self.call(async |mut replica| replica.invalidate(write.clone()).await).await;
                 }
-                let reply = self.call(async |mut replica| replica.get(get_request(key)).await).await;
+                let reply = self.call(async |mut replica| replica.get(request(key)).await).await;
                 assert_eq!(reply.get_ref().json, format!(r#"{{"id":{key},"name":"product {key}"}}"#));
                 self.answered.set(self.answered.get() + 1);
                 sleep(Duration::from_millis(2)).await;

@@ -71,7 +71,7 @@ async fn a_broken_file_keeps_its_policy_and_shows_in_the_log_a_metric_and_the_st
     let problem = "product.yaml:4: tll: unknown field; did you mean `ttl`?";
     eventually("it is logged", async || gateway.log().contains(problem)).await;
     assert!(matches!(&gateway.status().await.policy_problems[..], [one] if one.ends_with(problem)));
-    assert!(gateway.http_get("/metrics").await.body.contains("\ncachegate_policy_problems 1\n"));
+    gateway.assert_metrics(&["cachegate_policy_problems 1"]).await;
     assert_eq!(gateway.get("product", 7).await.unwrap().json, OLD_ROW);
 
     gateway.write_policy("product", &names_only());

@@ -12,7 +12,8 @@ mod tls;
 mod values;
 
 use crate::support::database::Database;
-use cachegate::config::{Driver, OriginConfig};
+use crate::support::proxy::Proxy;
+use cachegate::config::{Driver, OriginConfig, Secret};
 use cachegate::entry::Value;
 use cachegate::error::Error;
 use cachegate::key::{KeyPart, KeyRules, KeyType};
@@ -69,6 +70,20 @@ fn assert_rate_at_most(per_second: usize, rows: impl IntoIterator<Item = String>
 
 fn origin(config: &OriginConfig) -> Arc<Origin> {
     Origin::new("shop", config).unwrap()
+}
+
+async fn behind_proxy(database: &Database) -> (Proxy, OriginConfig) {
+    let proxy = Proxy::start(database.port()).await;
+    let url = Secret::new(database.url_through(proxy.port()));
+    (proxy, OriginConfig { url, ..database.origin_config() })
+}
+
+/// The SQL for a text of `size` times `x`.
+fn filler(driver: Driver, size: usize) -> String {
+    match driver {
+        Driver::Sqlite => format!("printf('%.{size}c', 'x')"),
+        _ => format!("REPEAT('x', {size})"),
+    }
 }
 
 struct Namespace {

@@ -86,7 +86,7 @@ async fn without_a_lease_only_a_new_read_is_fresh() {
 
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
-async fn without_a_lease_a_load_that_lands_during_a_calls_probe_is_not_repeated() {
+async fn without_a_lease_a_load_that_ends_while_a_call_looks_in_l1_is_not_repeated() {
     let mut shop = Shop::open().await;
     shop.redis.process.kill();
     let gateway = shop.replica("unverified_for: 1h").await;
@@ -94,8 +94,8 @@ async fn without_a_lease_a_load_that_lands_during_a_calls_probe_is_not_repeated(
     for id in 1..=20 {
         let before = shop.database.queries().await;
         let held = shop.hold_load(&gateway, id).await;
-        // No gate reaches inside a probe. These miss their first key, and then take long over the hits.
-        let probe = async |_| {
+        // No gate reaches inside a look-up. These miss their first key, and then take long over the hits.
+        let look_up = async |_| {
             let mut client = CacheServiceClient::new(gateway.endpoint().connect_lazy());
             let keys = [id].into_iter().chain(101..1_000).map(|key| key.to_string()).collect();
             client.batch_get(BatchGetRequest { namespace: "product".into(), keys, ..Default::default() }).await.unwrap()
@@ -104,7 +104,7 @@ async fn without_a_lease_a_load_that_lands_during_a_calls_probe_is_not_repeated(
             tokio::time::sleep(Duration::from_millis(id)).await;
             shop.gate.release();
         };
-        tokio::join!(join_all((0..8).map(probe)), release);
+        tokio::join!(join_all((0..8).map(look_up)), release);
         held.await.unwrap();
         assert_eq!(shop.database.queries().await - before, 1);
     }

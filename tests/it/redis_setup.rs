@@ -1,22 +1,17 @@
 //! Mistakes in the `redis` section or in Redis's ACL are named before they cost anything.
 
+use crate::support::cli::Ran;
 use crate::support::process::{eventually, free_port};
-use crate::support::redis::{Cluster, Redis, Sentinels, documented_acl, redis_config, url_of};
+use crate::support::redis::{Cluster, LOGIN, Redis, Sentinels, documented_acl, redis_config, require_login, url_of};
 use crate::support::sqlite::shop;
 
-const LOGIN: &str = "  username: cachegate\n  password: PASSWORD\n";
-
-/// What `cachegate check` printed, as an error if it failed.
-async fn check(config: &str) -> Result<String, String> {
+async fn check(config: &str) -> Ran {
     let (_database, setup) = shop(config).await;
-    let output = setup.command("check").output().unwrap();
-    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    if output.status.success() { Ok(printed) } else { Err(printed) }
+    setup.check().await
 }
 
 async fn assert_check_and_serve_refuse(config: &str, advice: &str) {
-    let printed = check(config).await.unwrap_err();
-    assert!(printed.contains(advice) && !printed.contains("hunter"), "{printed}");
+    check(config).await.assert_ends(1, &[advice]);
     let (_database, setup) = shop(config).await;
     let mut gateway = setup.spawn();
     assert_eq!(gateway.process.exited().await.code(), Some(1));
@@ -68,7 +63,7 @@ async fn check_names_each_missing_right_and_writes_nothing() {
         redis.run(&format!("ACL SETUSER {} {change}", documented_acl("cachegate"))).await;
     };
     set_user("on").await;
-    check(&config).await.unwrap();
+    check(&config).await.succeeds();
 
     let commands = "eval evalsha info time ping get mget set unlink pexpire hget hmget hset hdel publish subscribe";
     let without_command = commands.split(' ').map(|command| (format!("-{command}"), command));
@@ -79,8 +74,8 @@ async fn check_names_each_missing_right_and_writes_nothing() {
     ];
     for (change, named) in without_command.chain(others.map(|(change, named)| (change.into(), named))) {
         set_user(&change).await;
-        let printed = check(&config).await.expect_err(&change).to_lowercase();
-        assert!(printed.contains("error: redis: ") && printed.contains(named), "{change}: {printed}");
+        let printed = check(&config).await.fails_with("error: redis: ").err.to_lowercase();
+        assert!(printed.contains(named), "{change}: {printed}");
     }
     assert_eq!(redis.info("rdb_changes_since_last_save").await, "0");
     assert_eq!(redis.calls("publish").await, 0);
@@ -90,19 +85,16 @@ async fn check_names_each_missing_right_and_writes_nothing() {
 #[ignore = "needs Redis"]
 async fn check_tries_the_rights_on_each_shard_and_on_the_sentinels() {
     let (cluster, sentinels) = tokio::join!(Cluster::start(), Sentinels::start());
-    let config = redis_config(&cluster.topology()) + LOGIN;
-    for node in &cluster.nodes {
-        node.run(&format!("ACL SETUSER {}", documented_acl("cachegate"))).await;
-    }
-    check(&config).await.unwrap();
+    let config = redis_config(&cluster.topology()) + require_login(&cluster.nodes).await;
+    check(&config).await.succeeds();
     for node in &cluster.nodes[..3] {
         node.run("ACL SETUSER cachegate -set").await;
-        assert!(check(&config).await.unwrap_err().contains("may not run `SET "));
+        check(&config).await.fails_with("may not run `SET ");
         node.run("ACL SETUSER cachegate +set").await;
     }
 
     for sentinel in &sentinels.sentinels {
         sentinel.run("ACL SETUSER default -sentinel|master").await;
     }
-    assert!(check(&redis_config(&sentinels.topology())).await.unwrap_err().contains("sentinel|master"));
+    check(&redis_config(&sentinels.topology())).await.fails_with("sentinel|master");
 }

@@ -34,19 +34,10 @@ impl Fleet {
         Gateway::start(&self.config(Duration::ZERO), policies).await
     }
 
-    async fn rename(&self, name: &str) {
-        self.database.execute(&format!("UPDATE product SET name = '{name}' WHERE id = 7")).await;
-    }
-
     async fn cache(&self, gateway: &Gateway, namespace: &str, id: u64) {
         gateway.get(namespace, id).await.unwrap();
         self.redis.filled(namespace, id).await;
     }
-}
-
-/// A new epoch's first Invalidate waits out a whole lease, and while its log is empty no change needs to void anything.
-async fn use_the_log(gateway: &Gateway, namespace: &str) {
-    gateway.invalidate(namespace, [0]).await.unwrap();
 }
 
 async fn read(gateway: &Gateway, namespace: &str, key: impl ToString) -> (String, Tier, Freshness) {
@@ -64,7 +55,7 @@ async fn a_new_dependent_costs_the_others_nothing() {
     let (fleet, dependent) = (Fleet::new().await, depending_on("stock"));
     let policies = [("stock", PRODUCT), ("product", &dependent)];
     let (one, other) = (fleet.replica(&policies).await, fleet.replica(&policies).await);
-    use_the_log(&one, "stock").await;
+    one.age_the_epoch("stock").await;
     for (gateway, id) in [(&one, 1), (&other, 2)] {
         fleet.cache(gateway, "product", id).await;
     }
@@ -77,7 +68,7 @@ async fn a_new_dependent_costs_the_others_nothing() {
         .await;
     }
     // Every replica has applied all that came before it.
-    use_the_log(&one, "stock").await;
+    one.invalidate("stock", [0]).await.unwrap();
     for (gateway, own, others) in [(&one, 1, 2), (&other, 2, 1)] {
         assert_eq!(read(gateway, "product", own).await, fresh(&format!("product {own}"), Tier::L1));
         assert_eq!(read(gateway, "product", others).await, fresh(&format!("product {others}"), Tier::L2));
@@ -93,7 +84,7 @@ async fn a_new_rule_voids_its_namespace_and_what_depends_on_that() {
         fleet.cache(&old, namespace, 7).await;
     }
     fleet.cache(&old, "stock", 1).await;
-    fleet.rename("new").await;
+    fleet.database.rename(7, "new").await;
     old.invalidate("stock", [7]).await.unwrap();
 
     let new = fleet.replica(&[("stock", PRODUCT), ("product", &depending_on("stock")), ("page", &page)]).await;
@@ -108,7 +99,7 @@ async fn a_new_rule_voids_its_namespace_and_what_depends_on_that() {
 async fn a_restart_with_other_settings_and_namespaces_keeps_l2() {
     let (fleet, dependent) = (Fleet::new().await, depending_on("stock"));
     let mut old = fleet.replica(&[("stock", &depending_on("product")), ("product", &dependent)]).await;
-    use_the_log(&old, "stock").await;
+    old.age_the_epoch("stock").await;
     for namespace in ["stock", "product"] {
         fleet.cache(&old, namespace, 7).await;
     }
@@ -128,12 +119,12 @@ async fn an_old_replica_waits_out_a_new_ones_lag() {
     const LAG: Duration = Duration::from_secs(2);
     let fleet = Fleet::new().await;
     let old = fleet.replica(&[("product", PRODUCT)]).await;
-    use_the_log(&old, "product").await;
+    old.age_the_epoch("product").await;
     let new = Gateway::start(&fleet.config(LAG), &[("product", PRODUCT)]).await;
     let began = Instant::now();
     let (invalidated, ()) = tokio::join!(old.invalidate("product", [7]), async {
         read(&new, "product", 7).await;
-        fleet.rename("new").await;
+        fleet.database.rename(7, "new").await;
     });
     invalidated.unwrap();
     assert!(began.elapsed() >= LAG);
@@ -149,7 +140,7 @@ async fn a_write_from_just_before_a_longer_lag_does_not_stay_hidden() {
     let new = Gateway::start(&fleet.config(Duration::from_secs(3)), &[("product", PRODUCT)]).await;
     assert_eq!(read(&new, "product", 7).await.0, "product 7");
     // Only now does the write reach the origin.
-    fleet.rename("new").await;
+    fleet.database.rename(7, "new").await;
     eventually("the new row is served", async || read(&new, "product", 7).await.0 == "new").await;
 }
 
@@ -168,7 +159,7 @@ async fn an_invalidate_reaches_a_replica_with_another_key_type() {
     let new = fleet.replica(&[("product", &policy("uuid"))]).await;
     for (writer, reader, name) in [(&old, &new, "one"), (&new, &old, "two")] {
         read(reader, "product", KEY).await;
-        fleet.rename(name).await;
+        fleet.database.rename(7, name).await;
         writer.invalidate("product", [KEY]).await.unwrap();
         assert_eq!(read(reader, "product", KEY).await.0, name);
     }
@@ -181,7 +172,7 @@ async fn a_thousand_namespaces_are_not_sent_with_each_invalidation() {
     let policy = depending_on("n0") + "cache_only: true";
     let setup = Setup::new(&fleet.config(Duration::ZERO)).policy("n0", PRODUCT);
     let gateway = (1..1_000).fold(setup, |setup, index| setup.policy(&format!("n{index}"), &policy)).start().await;
-    use_the_log(&gateway, "n1").await;
+    gateway.age_the_epoch("n1").await;
     fleet.redis.record_commands().await;
     for _ in 0..10 {
         gateway.invalidate("n1", [7]).await.unwrap();
@@ -198,7 +189,7 @@ async fn a_thousand_namespaces_are_not_sent_with_each_invalidation() {
 async fn an_invalidate_that_missed_a_new_rule_is_not_settled_until_its_namespace_is_voided() {
     let fleet = Fleet::new().await;
     let old = fleet.replica(&[("stock", PRODUCT), ("product", PRODUCT)]).await;
-    use_the_log(&old, "stock").await;
+    old.age_the_epoch("stock").await;
 
     let file = old.folder().join("in-process.yaml");
     std::fs::write(&file, fleet.config(Duration::ZERO)).unwrap();

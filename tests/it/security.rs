@@ -1,11 +1,11 @@
 //! Tokens, grants and TLS.
 
-use crate::support::gateway::{Gateway, PRODUCT};
+use crate::support::gateway::{Gateway, PRODUCT, failure};
 use crate::support::http2::{Http2, early_status};
 use crate::support::process::eventually;
-use crate::support::sqlite::{failure, shop};
+use crate::support::sqlite::shop;
+use crate::support::tls::Authority;
 use cachegate::pb::{self, cache_service_client::CacheServiceClient};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use std::fs;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Request, Status};
@@ -88,32 +88,14 @@ async fn only_health_answers_without_a_valid_token() {
     assert!(!gateway.log().contains("0123456789"));
 }
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new(name: &str) -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+/// A connection that trusts `servers`, and shows a certificate from `client`.
+fn connect(gateway: &Gateway, servers: &Authority, client: Option<&Authority>) -> Channel {
+    let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(servers.pem()));
+    if let Some((certificate, key)) = client.map(Authority::issue) {
+        tls = tls.identity(Identity::from_pem(certificate, key));
     }
-
-    /// A certificate for `localhost`, and its key.
-    fn issue(&self) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &self.0).unwrap();
-        (certificate.pem(), key.serialize_pem())
-    }
-
-    /// A connection that trusts this authority, and shows a certificate from `client`.
-    fn connect(&self, gateway: &Gateway, client: Option<&Authority>) -> Channel {
-        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(self.0.pem()));
-        if let Some((certificate, key)) = client.map(Authority::issue) {
-            tls = tls.identity(Identity::from_pem(certificate, key));
-        }
-        let endpoint = Endpoint::from_shared(format!("https://{}", gateway.address())).unwrap();
-        endpoint.tls_config(tls.domain_name("localhost")).unwrap().connect_lazy()
-    }
+    let endpoint = Endpoint::from_shared(format!("https://{}", gateway.address())).unwrap();
+    endpoint.tls_config(tls.domain_name("localhost")).unwrap().connect_lazy()
 }
 
 /// Large enough to fill the socket.
@@ -128,7 +110,7 @@ async fn tls_serves_certificates_as_editors_save_them() {
     let saved = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
     let ((_database, setup), (cert, key)) = (shop("tls: {cert: tls.crt, key: tls.key}").await, authority.issue());
     let gateway = setup.file("tls.crt", &saved(&cert)).file("tls.key", &saved(&key)).start().await;
-    assert_eq!(get(authority.connect(&gateway, None)).await.unwrap(), 3_000_011);
+    assert_eq!(get(connect(&gateway, &authority, None)).await.unwrap(), 3_000_011);
     gateway.get("product", 7).await.expect_err("plain text is refused");
 }
 
@@ -137,22 +119,22 @@ async fn mutual_tls_refuses_other_certificates_and_follows_its_files() {
     let [old, new, clients, strangers] = ["old", "new", "clients", "strangers"].map(Authority::new);
     let (_database, setup) = shop("tls: {cert: tls.crt, key: tls.key, client_ca: ca.crt}").await;
     let (cert, key) = old.issue();
-    let gateway = setup.file("tls.crt", &cert).file("tls.key", &key).file("ca.crt", &clients.0.pem()).start().await;
-    let established = old.connect(&gateway, Some(&clients));
+    let gateway = setup.file("tls.crt", &cert).file("tls.key", &key).file("ca.crt", &clients.pem()).start().await;
+    let established = connect(&gateway, &old, Some(&clients));
     get(established.clone()).await.unwrap();
-    get(old.connect(&gateway, Some(&strangers))).await.unwrap_err();
-    get(old.connect(&gateway, None)).await.unwrap_err();
+    get(connect(&gateway, &old, Some(&strangers))).await.unwrap_err();
+    get(connect(&gateway, &old, None)).await.unwrap_err();
     eventually("the refusal is logged", async || gateway.log().contains("a TLS handshake failed")).await;
 
     let ((cert, key), write) = (new.issue(), |name, text: &str| fs::write(gateway.folder().join(name), text).unwrap());
     write("tls.crt", &cert);
     eventually("half a renewal is noticed", async || gateway.log().contains("keeping the previous TLS")).await;
-    get(old.connect(&gateway, Some(&clients))).await.unwrap();
+    get(connect(&gateway, &old, Some(&clients))).await.unwrap();
 
     write("tls.key", &key);
-    write("ca.crt", &strangers.0.pem());
-    eventually("the new files are used", async || get(new.connect(&gateway, Some(&strangers))).await.is_ok()).await;
-    get(new.connect(&gateway, Some(&clients))).await.unwrap_err();
+    write("ca.crt", &strangers.pem());
+    eventually("the new files are used", async || get(connect(&gateway, &new, Some(&strangers))).await.is_ok()).await;
+    get(connect(&gateway, &new, Some(&clients))).await.unwrap_err();
     get(established).await.unwrap();
 }
 

@@ -1,8 +1,8 @@
 //! Promise 7: a shard of a Redis Cluster that dies or hangs costs only its own keys.
 
 use crate::support::gateway::Gateway;
-use crate::support::process::{eventually, free_port};
-use crate::support::redis::Redis;
+use crate::support::process::eventually;
+use crate::support::redis::{Redis, cluster_nodes, urls_of};
 use crate::support::shop::{Shop, fresh, lease_becomes, read};
 use cachegate::pb::Tier;
 use futures_util::future::join_all;
@@ -23,15 +23,13 @@ impl Shards {
     /// Returns them with two replicas, and products 1 to 100 in L2.
     async fn start(full_coverage: &str, policy: &str) -> (Self, [Gateway; 2]) {
         let (shop, nodes) = tokio::join!(Shop::open(), start_cluster(full_coverage));
-        let urls: Vec<_> = nodes.iter().map(|node| format!("redis://127.0.0.1:{}", node.port())).collect();
-        let config = format!("redis:\n  cluster: {{urls: {urls:?}}}\n  timeout: 1s\n");
+        let config = format!("redis:\n  cluster: {{urls: {}}}\n  timeout: 1s\n", urls_of(&nodes));
         let gateways =
             <[_; 2]>::from(tokio::join!(shop.replica_with(&config, policy), shop.replica_with(&config, policy)));
         for gateway in &gateways {
             lease_becomes(gateway, true).await;
         }
-        // Also waits until the epoch is a lease old.
-        gateways[0].invalidate("product", [0]).await.unwrap();
+        gateways[0].age_the_epoch("product").await;
         gateways[0].batch_get("product", 1..=100).await.unwrap();
         let stored = async || join_all(nodes.iter().map(products_on)).await.concat().len() == 100;
         eventually("L2 has the products", stored).await;
@@ -61,17 +59,8 @@ impl Shards {
 }
 
 async fn start_cluster(full_coverage: &str) -> Vec<Redis> {
-    let mut nodes = Vec::<Redis>::new();
-    let bus_ports = [(); 3].map(|()| free_port());
-    for (index, bus_port) in bus_ports.iter().enumerate() {
-        let settings = format!("cluster-enabled yes\ncluster-node-timeout 3000\ncluster-port {bus_port}");
-        let node = Redis::start_with(&format!("{settings}\ncluster-require-full-coverage {full_coverage}")).await;
-        node.run(&format!("CLUSTER ADDSLOTSRANGE {} {}", 16384 * index / 3, 16384 * (index + 1) / 3 - 1)).await;
-        for (other, bus_port) in nodes.iter().zip(bus_ports) {
-            node.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", other.port())).await;
-        }
-        nodes.push(node);
-    }
+    let nodes =
+        cluster_nodes(3, &format!("cluster-node-timeout 3000\ncluster-require-full-coverage {full_coverage}")).await;
     for node in &nodes {
         let is_whole = |info: String| info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384");
         eventually("the cluster is whole", async || is_whole(node.call("CLUSTER INFO").await)).await;

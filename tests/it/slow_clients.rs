@@ -1,23 +1,18 @@
 //! Memory stays bounded whatever clients leave undone, and honest ones are still served.
 #![cfg(target_os = "linux")]
 
-use crate::support::gateway::Gateway;
+use crate::support::frames::{DATA, Frames, read_frame};
+use crate::support::gateway::{Gateway, failure};
 use crate::support::http2::{Http2, early_status, framed, get_body};
 use crate::support::process::eventually;
-use crate::support::sqlite::{failure, shop, sized_row};
-use bytes::{BufMut, Bytes};
+use crate::support::sqlite::{shop, sized_row};
+use bytes::Bytes;
 use futures_util::future::join_all;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tonic::Code;
 
 const CONFIG: &str = "l1: {capacity: 64MiB}";
-const BOUND_MIB: usize = 64 * 3 / 2 + 64;
-
-fn assert_bounded(gateway: &Gateway) {
-    let peak = gateway.peak_mib();
-    assert!(peak < BOUND_MIB, "resident memory reached {peak} MiB");
-}
 
 /// Asks on one connection for these sizes at once, and reads them all.
 async fn read_honestly(gateway: &Gateway, sizes: impl Iterator<Item = usize>) {
@@ -30,7 +25,7 @@ async fn a_client_may_pipeline_more_large_replies_than_fit_at_once() {
     let gateway = setup.start().await;
     read_honestly(&gateway, (0..200).map(|call| (1 << 20) + call % 4)).await;
     read_honestly(&gateway, (0..250).map(|call| 60_000 + call % 4)).await;
-    assert_bounded(&gateway);
+    gateway.assert_memory_bounded(64, 0);
 }
 
 #[tokio::test]
@@ -49,7 +44,7 @@ async fn clients_that_grant_no_window_are_closed_when_others_need_the_memory() {
     eventually("one is closed", async || stalled.iter().any(|(client, _)| client.connection.is_finished())).await;
     read_honestly(&gateway, [8 << 20].into_iter()).await;
     assert!(gateway.log().contains("did not read its replies"));
-    assert_bounded(&gateway);
+    gateway.assert_memory_bounded(64, 0);
 }
 
 #[tokio::test]
@@ -62,27 +57,15 @@ async fn unread_replies_do_not_keep_rows_that_l1_has_dropped() {
         let client = Http2::connect(&gateway, 1).await;
         stalled.push((client.send("Get", &[], get_body("sized", size)).await, client));
     }
-    assert_bounded(&gateway);
+    gateway.assert_memory_bounded(64, 0);
 }
 
 /// A client's side of a connection that asks for one row 250 times and allows all of it to be sent.
 fn greedy_requests(size: usize) -> Vec<u8> {
-    let mut bytes = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
-    let mut frame = |kind: u32, flags, stream, payload: &[u8]| {
-        bytes.put_u32((payload.len() as u32) << 8 | kind);
-        bytes.put_u8(flags);
-        bytes.put_u32(stream);
-        bytes.extend(payload);
-    };
-    let ((data, headers, settings, window_update), (end_stream, end_headers)) = ((0, 1, 4, 8), (1, 4));
-    frame(settings, 0, 0, &[0, 4, 0x40, 0, 0, 0]);
-    frame(window_update, 0, 0, &[0x40, 0, 0, 0]);
-    for stream in (1..500).step_by(2) {
-        let block = b"\x83\x86\x01\x01h\x04\x1e/cachegate.v1.CacheService/Get\x0f\x10\x10application/grpc";
-        frame(headers, end_headers, stream, block);
-        frame(data, end_stream, stream, &get_body("sized", size));
-    }
-    bytes
+    let (mut frames, body) = (Frames::new(), get_body("sized", size));
+    frames.open_windows();
+    (0..250).for_each(|_| frames.get("localhost", &body));
+    frames.bytes
 }
 
 #[tokio::test]
@@ -97,7 +80,7 @@ async fn clients_that_never_read_their_socket_are_closed_too() {
     }
     eventually("one is closed", async || gateway.log().contains("did not read its replies")).await;
     read_honestly(&gateway, [10, 8 << 20].into_iter()).await;
-    assert_bounded(&gateway);
+    gateway.assert_memory_bounded(64, 0);
 }
 
 #[tokio::test]
@@ -111,16 +94,12 @@ async fn connections_that_were_busy_once_do_not_keep_their_tables() {
         socket.write_all(&greedy_requests(10)).await.unwrap();
         let mut replies = 0;
         while replies < 250 {
-            let mut head = [0; 9];
-            socket.read_exact(&mut head).await.unwrap();
-            let [0, high, low, kind, ..] = head else { panic!("a frame is too long") };
-            socket.read_exact(&mut vec![0; u16::from_be_bytes([high, low]).into()]).await.unwrap();
-            let is_data = kind == 0;
-            replies += usize::from(is_data);
+            let (kind, _) = read_frame(&mut socket).await;
+            replies += usize::from(kind == DATA);
         }
         idle.push(socket);
     }
-    assert_bounded(&gateway);
+    gateway.assert_memory_bounded(64, 0);
 }
 
 #[tokio::test]
@@ -140,7 +119,7 @@ async fn unfinished_requests_are_shed() {
     assert!(gateway.get("product", 7).await.unwrap().found);
     assert!(join_all(calls).await.contains(&(Code::Unavailable, "GATEWAY_BUSY".into())));
     gateway.invalidate("product", 0..10_000).await.unwrap();
-    assert_bounded(&gateway);
+    gateway.assert_memory_bounded(64, 0);
 }
 
 #[tokio::test]
@@ -152,5 +131,5 @@ async fn millions_of_empty_keys_are_counted_not_decoded() {
         let refused = failure(client.call(method, &[], body.clone()).await);
         assert_eq!(refused, (Code::InvalidArgument, "TOO_MANY_KEYS".into()));
     }
-    assert_bounded(&gateway);
+    gateway.assert_memory_bounded(64, 0);
 }

@@ -31,7 +31,7 @@ async fn cases(database: &Database) -> Vec<Case> {
                 ("VARCHAR(20) COLLATE utf8mb4_unicode_ci", "ʦar", "tsar"),
                 ("VARCHAR(20) COLLATE utf8mb4_unicode_ci", "tsar", "ʦar"),
             ];
-            if database.rows("SELECT VERSION()").await[0][0].contains("MariaDB") {
+            if database.is_mariadb().await {
                 cases.extend([
                     ("UUID", UUID, BARE_UUID),
                     ("INET6", "2001:db8::1", "2001:db8:0::1"),
@@ -133,7 +133,7 @@ async fn plain_spellings_are_shared_filtered_and_invalidated_one_by_one(database
     let (one, other) =
         (Gateway::start(&config, &[("t", policy)]).await, Gateway::start(&config, &[("t", policy)]).await);
     let tiers = async |gateway: &Gateway| -> Vec<_> {
-        eventually("the filter is in use", async || gateway.namespace_status("t").await.bloom.unwrap().in_use).await;
+        gateway.filter_in_use("t").await;
         gateway.batch_get("t", &keys).await.unwrap().iter().map(|answer| answer.tier()).collect()
     };
     assert_eq!((tiers(&one).await, tiers(&other).await), (vec![Tier::Origin; 4], vec![Tier::L2; 4]));
@@ -142,11 +142,7 @@ async fn plain_spellings_are_shared_filtered_and_invalidated_one_by_one(database
     assert_eq!(one.get("t", r#"["Müller","2024-02-10"]"#).await.unwrap().tier(), Tier::Filter);
 }
 
-mod a_rows_own_key_invalidates_every_spelling_that_finds_it {
-    on_database!(a_rows_own_key_invalidates_every_spelling_that_finds_it, mariadb, MySql, ignore = "needs servers");
-    on_database!(a_rows_own_key_invalidates_every_spelling_that_finds_it, postgres, Postgres, ignore = "needs servers");
-    on_database!(a_rows_own_key_invalidates_every_spelling_that_finds_it, sqlite, Sqlite, ignore = "needs Redis");
-}
+on_each_database_with_redis!(a_rows_own_key_invalidates_every_spelling_that_finds_it);
 on_each_database!(a_bloom_filter_hides_no_row_under_another_spelling);
 on_each_server!(plain_spellings_are_shared_filtered_and_invalidated_one_by_one);
 

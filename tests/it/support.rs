@@ -5,6 +5,7 @@ pub mod caller;
 pub mod cli;
 #[macro_use]
 pub mod database;
+pub mod frames;
 pub mod gateway;
 pub mod http1;
 pub mod http2;
@@ -15,3 +16,4 @@ pub mod redis;
 pub mod resp;
 pub mod shop;
 pub mod sqlite;
+pub mod tls;

@@ -2,10 +2,12 @@
 
 use crate::support::gateway::{PRODUCT, Setup};
 use crate::support::process::{eventually, free_port};
-use crate::support::redis::{Cluster, Redis, Sentinels, documented_acl, redis_config, url_of};
+use crate::support::redis::{
+    Cluster, Redis, Sentinels, assert_nothing_denied, documented_acl, redis_config, require_login, url_of,
+};
 use crate::support::shop::{Shop, fresh, lease_becomes, name, read};
+use crate::support::tls::{Files, self_signed};
 use cachegate::pb::Tier;
-use std::path::{Path, PathBuf};
 
 async fn replicas_share_entries_and_invalidations(shop: &Shop, config: &str) {
     let (one, other) = (shop.replica_with(config, "").await, shop.replica_with(config, "").await);
@@ -32,19 +34,6 @@ async fn replicas_share_entries_and_invalidations(shop: &Shop, config: &str) {
     let status = one.status().await.redis.unwrap();
     assert_eq!((status.replicas.len(), status.errors), (2, 0));
     assert!(status.used_memory_bytes > 0 && status.connected_clients > 0);
-}
-
-async fn require_login(nodes: &[Redis]) -> &'static str {
-    for node in nodes {
-        node.run(&format!("ACL SETUSER {}", documented_acl("cachegate"))).await;
-    }
-    "  username: cachegate\n  password: PASSWORD\n"
-}
-
-async fn assert_nothing_denied(nodes: &[Redis]) {
-    for node in nodes {
-        assert_eq!(node.call::<Vec<redis::Value>>("ACL LOG").await, []);
-    }
 }
 
 #[tokio::test]
@@ -88,42 +77,39 @@ async fn cluster_with_an_acl_user() {
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
 async fn mutual_tls() {
-    let (shop, folder, port) = (Shop::open().await, tempfile::tempdir().unwrap(), free_port());
-    let [(cert, key), (stranger, _)] = ["own", "stranger"].map(|name| write_certificate(folder.path(), name));
+    let (shop, folder, port) = (Shop::open().await, Files::new(), free_port());
+    let [(cert, key), (stranger, _)] = ["own", "stranger"].map(|name| write_certificate(&folder, name));
     let files = format!("tls-cert-file {cert:?}\ntls-key-file {key:?}\ntls-ca-cert-file {cert:?}");
     let _redis = Redis::start_with(&format!("tls-port {port}\n{files}")).await;
     let config = |ca| redis_config(&url_of(port)) + &format!("  tls: {{ca: {ca:?}, cert: {cert:?}, key: {key:?}}}\n");
     replicas_share_entries_and_invalidations(&shop, &config(&cert)).await;
 
     // The system's roots would accept this server.
-    let setup = Setup::new(&(shop.origin() + &config(&stranger))).env("SSL_CERT_FILE", cert.to_str().unwrap());
+    let setup = Setup::new(&(shop.origin() + &config(&stranger))).env("SSL_CERT_FILE", &cert);
     assert!(!setup.start().await.status().await.redis.unwrap().leased);
 }
 
 #[tokio::test]
 #[ignore = "needs Redis and MariaDB"]
 async fn renewed_certificates_are_used_without_a_restart() {
-    let (shop, folder, port) = (Shop::open().await, tempfile::tempdir().unwrap(), free_port());
-    let (cert, key) = write_certificate(folder.path(), "own");
+    let (shop, folder, port) = (Shop::open().await, Files::new(), free_port());
+    let (cert, key) = write_certificate(&folder, "own");
     let files = format!("tls-cert-file {cert:?}\ntls-key-file {key:?}\ntls-ca-cert-file {cert:?}");
     let mut redis = Redis::start_with(&format!("tls-port {port}\n{files}")).await;
     let config = redis_config(&url_of(port)) + &format!("  tls: {{ca: {cert:?}, cert: {cert:?}, key: {key:?}}}\n");
     let gateway = shop.replica_with(&config, "").await;
     lease_becomes(&gateway, true).await;
 
-    write_certificate(folder.path(), "own");
+    write_certificate(&folder, "own");
     redis.restart().await;
     eventually("the replica is back", async || redis.call("EXISTS cachegate:control").await).await;
     gateway.invalidate("product", [7]).await.unwrap();
 }
 
-/// Self-signed, so it is its own CA. Returns its path and its key's.
-fn write_certificate(folder: &Path, name: &str) -> (PathBuf, PathBuf) {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let (cert, key) = (folder.join(format!("{name}.crt")), folder.join(format!("{name}.key")));
-    std::fs::write(&cert, made.cert.pem()).unwrap();
-    std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
-    (cert, key)
+/// Returns its path and its key's.
+fn write_certificate(files: &Files, name: &str) -> (String, String) {
+    let (cert, key) = self_signed("127.0.0.1");
+    (files.write(&format!("{name}.crt"), &cert), files.write(&format!("{name}.key"), &key))
 }
 
 /// Has the servers close every connection that is not in constant use, as their `timeout` setting does.

@@ -3,7 +3,7 @@
 use crate::support::database::Database;
 use crate::support::gateway::{Gateway, Setup, shop_config};
 use crate::support::process::{eventually, run};
-use crate::support::redis::{Cluster, Redis, documented_acl, redis_config};
+use crate::support::redis::{Cluster, Redis, assert_nothing_denied, redis_config, require_login};
 use crate::support::shop::{Shop, name};
 use cachegate::config::Driver;
 use cachegate::l2::TOKEN_LIFE;
@@ -68,7 +68,7 @@ async fn variants_are_bound_and_invalidated_by_group(database: Database) {
     let setup = setup.policy("listing", LISTING).policy("category", CATEGORY).policy("sold", BY_SOLD);
     run(setup.command("check")).await;
     let gateway = setup.start().await;
-    eventually("the filter is in use", async || gateway.namespace_status("listing").await.bloom.unwrap().in_use).await;
+    gateway.filter_in_use("listing").await;
     assert_eq!(
         tiers(&gateway, "listing", &["[0,4,2,null,null,null]", r#"{"category":5}"#]).await,
         [Tier::L1, Tier::Filter]
@@ -135,10 +135,7 @@ async fn keys_of_one_fold_lie_side_by_side(nodes: &[Redis], redis_config: &str) 
              INSERT INTO word VALUES ('ab', hex(randomblob(9000))), ('AB', hex(randomblob(9000))), ('Ab', 'short')",
         )
         .await;
-    for node in nodes {
-        node.run(&format!("ACL SETUSER {}", documented_acl("cachegate"))).await;
-    }
-    let config = shop_config(&database.url()) + redis_config + "  username: cachegate\n  password: PASSWORD\n";
+    let config = shop_config(&database.url()) + redis_config + require_login(nodes).await;
     let policies = [("pages", PAGES), ("words", WORDS)];
     let (one, other) = (Gateway::start(&config, &policies).await, Gateway::start(&config, &policies).await);
 
@@ -174,9 +171,7 @@ async fn keys_of_one_fold_lie_side_by_side(nodes: &[Redis], redis_config: &str) 
         assert!(!node.call::<bool>("EXISTS cachegate:p:words:cd").await);
     }
     assert_eq!(tiers(&other, "pages", &["[1,1]"]).await, [Tier::Origin]);
-    for node in nodes {
-        assert_eq!(node.call::<Vec<redis::Value>>("ACL LOG").await, []);
-    }
+    assert_nothing_denied(nodes).await;
 }
 
 #[tokio::test]

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::support::proxy::Proxy;
-use sqlx::{AssertSqlSafe, Connection, MySqlConnection, PgConnection};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -96,29 +95,6 @@ async fn keys_and_joins_of_each_type_are_followed(database: Database) {
     }
 }
 
-/// A connection that keeps its locks between statements.
-enum Writer {
-    MySql(MySqlConnection),
-    Postgres(PgConnection),
-}
-
-impl Writer {
-    async fn connect(database: &Database) -> Self {
-        match database.driver {
-            Driver::MySql => Self::MySql(MySqlConnection::connect(&database.url()).await.unwrap()),
-            _ => Self::Postgres(PgConnection::connect(&database.url()).await.unwrap()),
-        }
-    }
-
-    async fn execute(&mut self, sql: &str) {
-        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
-        match self {
-            Self::MySql(connection) => sql.execute(connection).await.map(drop).unwrap(),
-            Self::Postgres(connection) => sql.execute(connection).await.map(drop).unwrap(),
-        }
-    }
-}
-
 /// An artist is renamed, and Sync starts. Then the artist's album moves to another, before the rename's reverse query
 /// runs. That finds no album, so only the move can drop the old name.
 async fn sync_waits_for_the_change_that_a_reverse_query_has_seen(database: Database) {
@@ -139,7 +115,7 @@ async fn sync_waits_for_the_change_that_a_reverse_query_has_seen(database: Datab
     let gateway = replica(&config(&database, &format!("url: '{}'", database.url_through(log.port()))), &shapes).await;
     shapes[0].compare(&gateway, &database, "the start").await;
 
-    let mut mover = Writer::connect(&database).await;
+    let mut mover = database.session().await;
     mover.execute(lock).await;
     database.execute("UPDATE artist SET name = 'renamed' WHERE id = 1").await;
     eventually("the reverse query waits", async || !database.rows(waiting).await.is_empty()).await;

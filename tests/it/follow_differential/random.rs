@@ -1,10 +1,11 @@
 //! Seeded random transactions under every shape.
 
 use super::*;
+use crate::support::process::setting;
 use crate::support::redis::Redis;
 use fastrand::Rng;
 
-on_each_database!(every_key_agrees_with_the_database_after_sync);
+on_each_database_with_redis!(every_key_agrees_with_the_database_after_sync);
 
 fn random_statement(random: &mut Rng) -> String {
     let (id, track, number) = (random.u32(1..=IDS), random.u32(1..=TRACKS), random.u32(0..3));
@@ -40,7 +41,6 @@ fn random_transaction(random: &mut Rng) -> String {
 }
 
 async fn every_key_agrees_with_the_database_after_sync(database: Database) {
-    let setting = |name, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (seed, rounds) = (setting("DIFFERENTIAL_SEED", 1), setting("DIFFERENTIAL_ROUNDS", 30) as usize);
     create_music(&database).await;
     let (redis, shapes) = (Redis::start().await, TIED.iter().chain(UNTIED).map(Shape::new).collect::<Vec<_>>());

@@ -44,11 +44,11 @@ async fn a_primarys_gate_waits_for_a_commit_that_is_logged_and_not_visible() {
             "COMMIT",
         ),
     ] {
-        let mut writer = Writer::connect(&database).await;
-        writer.run(before).await;
+        let mut writer = database.session().await;
+        writer.execute(before).await;
         follower.changes().await;
         database.hold_commits().await;
-        tokio::join!(writer.run(commit), async {
+        tokio::join!(writer.execute(commit), async {
             let commits = [follower.next_commit().await];
             // One that opens now never gets the commit, and must wait for it all the same.
             let late = Follower::open(&as_root(&database), &["t"], None).await;
@@ -60,10 +60,10 @@ async fn a_primarys_gate_waits_for_a_commit_that_is_logged_and_not_visible() {
     // MariaDB moves its snapshot past an XA COMMIT before the rows show. No setting holds it between the two, so an
     // earlier commit's place stands in for that of this one.
     if database.is_mariadb().await {
-        let mut writer = Writer::connect(&database).await;
-        writer.run("XA START 'y'; UPDATE t SET n = 4; XA END 'y'; XA PREPARE 'y'").await;
+        let mut writer = database.session().await;
+        writer.execute("XA START 'y'; UPDATE t SET n = 4; XA END 'y'; XA PREPARE 'y'").await;
         let commits = [Commit { position: follower.position(), transaction: "0-1-1 x'79',x'',1".into() }];
-        assert_gate_waits(&database, &follower, &commits, writer.run("XA COMMIT 'y'")).await;
+        assert_gate_waits(&database, &follower, &commits, writer.execute("XA COMMIT 'y'")).await;
     }
 }
 
@@ -89,12 +89,12 @@ async fn a_replicas_gate_waits_until_it_has_applied_the_commit() {
     let database = followed(&primary, replica.url(), primary.url());
     let mut follower = Follower::open(&database, &["t"], None).await;
     follower.changes().await;
-    let mut blocker = Writer::connect(&replica).await;
-    blocker.run("BEGIN; SELECT * FROM t FOR UPDATE").await;
+    let mut blocker = replica.session().await;
+    blocker.execute("BEGIN; SELECT * FROM t FOR UPDATE").await;
     primary.execute("UPDATE t SET n = 1").await;
     let commits = [follower.next_commit().await];
     let late = Follower::open(&database, &["t"], None).await;
-    let both = assert_gate_waits(&replica, &late, &[], blocker.run("ROLLBACK"));
+    let both = assert_gate_waits(&replica, &late, &[], blocker.execute("ROLLBACK"));
     assert_gate_waits(&replica, &follower, &commits, both).await;
 
     // Its binlog has the same names, and is as long.

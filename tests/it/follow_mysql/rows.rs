@@ -12,7 +12,7 @@ fn images(event: &Event) -> (&[Datum], &[Datum]) {
 #[ignore = "needs MariaDB"]
 async fn values_arrive_as_a_query_gives_them() {
     let database = start().await;
-    let (mut writer, is_mariadb) = (Writer::connect(&database).await, database.is_mariadb().await);
+    let (mut writer, is_mariadb) = (database.session().await, database.is_mariadb().await);
     let int = |value| Some(Datum::Int(value));
     // `None` is for an opaque value.
     let mut cases = vec![
@@ -57,13 +57,13 @@ async fn values_arrive_as_a_query_gives_them() {
         cases.push(("JSON, INDEX ((CAST(c29 AS UNSIGNED ARRAY))), INDEX ((c1 + 1))", "'[1, 2]'", None));
     }
     let list = |each: &dyn Fn(usize) -> String| (0..cases.len()).map(each).collect::<Vec<_>>().join(", ");
-    writer.run(&format!("CREATE TABLE t ({})", list(&|at| format!("c{at} {}", cases[at].0)))).await;
-    writer.run("CREATE TABLE m (id INT PRIMARY KEY, a INT, b INT); INSERT INTO m VALUES (1, 2, 3)").await;
-    writer.run("CREATE TABLE big (id INT PRIMARY KEY, body LONGBLOB, j JSON)").await;
+    writer.execute(&format!("CREATE TABLE t ({})", list(&|at| format!("c{at} {}", cases[at].0)))).await;
+    writer.execute("CREATE TABLE m (id INT PRIMARY KEY, a INT, b INT); INSERT INTO m VALUES (1, 2, 3)").await;
+    writer.execute("CREATE TABLE big (id INT PRIMARY KEY, body LONGBLOB, j JSON)").await;
     let mut follower = Follower::open(&as_root(&database), &["t", "m", "big"], None).await;
 
     let (columns, values) = (list(&|at| format!("c{at}")), list(&|at| cases[at].1.into()));
-    writer.run(&format!("INSERT INTO t ({columns}) VALUES ({values}); UPDATE t SET c5 = '-00:00:01.26'")).await;
+    writer.execute(&format!("INSERT INTO t ({columns}) VALUES ({values}); UPDATE t SET c5 = '-00:00:01.26'")).await;
     let changes = follower.changes().await;
     let ((_, inserted), (old, new)) = (images(&changes[0]), images(&changes[1]));
     assert_eq!((inserted.len(), inserted), (cases.len(), old));
@@ -74,23 +74,23 @@ async fn values_arrive_as_a_query_gives_them() {
     }
 
     // More than one packet, and than the client's default limit.
-    writer.run("INSERT INTO big VALUES (1, REPEAT('a', 17000000), NULL)").await;
+    writer.execute("INSERT INTO big VALUES (1, REPEAT('a', 17000000), NULL)").await;
     assert!(images(&follower.changes().await[0]).1[1] == Datum::Bytes(vec![b'a'; 17_000_000]));
 
-    writer.run("SET binlog_row_image = MINIMAL; UPDATE m SET a = 5; SET binlog_row_image = FULL").await;
+    writer.execute("SET binlog_row_image = MINIMAL; UPDATE m SET a = 5; SET binlog_row_image = FULL").await;
     let (key, unknown) = (Datum::Int(1), Datum::Unknown);
     let (old, new) = ([key.clone(), unknown.clone(), unknown.clone()], [key, Datum::Int(5), unknown]);
     assert_eq!(images(&follower.changes().await[0]), (&old[..], &new[..]));
 
     if is_mariadb {
-        writer.run("CREATE TABLE v (id INT PRIMARY KEY) WITH SYSTEM VERSIONING; INSERT INTO v VALUES (1)").await;
+        writer.execute("CREATE TABLE v (id INT PRIMARY KEY) WITH SYSTEM VERSIONING; INSERT INTO v VALUES (1)").await;
         let mut follower = Follower::open(&as_root(&database), &["v"], None).await;
-        writer.run("DELETE FROM v").await;
+        writer.execute("DELETE FROM v").await;
         assert!(follower.changes().await.contains(&row(TableId(0), &[1], &[])));
     } else {
-        writer.run(r#"INSERT INTO big VALUES (2, '', '{"a": "a long enough text to keep", "b": 1}')"#).await;
-        writer.run("SET binlog_row_value_options = PARTIAL_JSON").await;
-        writer.run("UPDATE big SET id = 3, j = JSON_SET(j, '$.b', 2) WHERE id = 2").await;
+        writer.execute(r#"INSERT INTO big VALUES (2, '', '{"a": "a long enough text to keep", "b": 1}')"#).await;
+        writer.execute("SET binlog_row_value_options = PARTIAL_JSON").await;
+        writer.execute("UPDATE big SET id = 3, j = JSON_SET(j, '$.b', 2) WHERE id = 2").await;
         assert_eq!(images(&follower.changes().await[1]).1, [Datum::Int(3), Datum::Bytes(Vec::new()), Datum::Unknown]);
     }
 }
@@ -99,16 +99,16 @@ async fn values_arrive_as_a_query_gives_them() {
 #[ignore = "needs MariaDB"]
 async fn each_kind_of_write_is_rows_or_doubt() {
     let database = start().await;
-    let (mut writer, is_mariadb) = (Writer::connect(&database).await, database.is_mariadb().await);
-    writer.run("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE old (id INT) ENGINE = MyISAM").await;
-    writer.run("CREATE TABLE other (id INT); CREATE VIEW v AS SELECT id FROM t").await;
-    let (mut early, mut open) = (Writer::connect(&database).await, Writer::connect(&database).await);
-    early.run("XA START 'early'; INSERT INTO t VALUES (-1); XA END 'early'; XA PREPARE 'early'").await;
-    open.run("BEGIN; INSERT INTO t VALUES (-2)").await;
+    let (mut writer, is_mariadb) = (database.session().await, database.is_mariadb().await);
+    writer.execute("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE old (id INT) ENGINE = MyISAM").await;
+    writer.execute("CREATE TABLE other (id INT); CREATE VIEW v AS SELECT id FROM t").await;
+    let (mut early, mut open) = (database.session().await, database.session().await);
+    early.execute("XA START 'early'; INSERT INTO t VALUES (-1); XA END 'early'; XA PREPARE 'early'").await;
+    open.execute("BEGIN; INSERT INTO t VALUES (-2)").await;
     let mut follower = Follower::open(&as_root(&database), &["t", "old", "v"], None).await;
     let (t, old) = (id(&follower.catalog, "t"), id(&follower.catalog, "old"));
-    open.run("COMMIT").await;
-    early.run("XA COMMIT 'early'").await;
+    open.execute("COMMIT").await;
+    early.execute("XA COMMIT 'early'").await;
     assert_eq!(follower.changes().await, [row(t, &[], &[-2]), Event::Doubt(None, Cause::Unreadable)]);
 
     let mut cases = vec![
@@ -143,24 +143,24 @@ async fn each_kind_of_write_is_rows_or_doubt() {
     }
     cases.push(("SET GLOBAL binlog_checksum = NONE; INSERT INTO t VALUES (9)", vec![row(t, &[], &[9])]));
     for (sql, expected) in cases {
-        writer.run(sql).await;
+        writer.execute(sql).await;
         assert_eq!(follower.changes().await, expected, "{sql}");
     }
 
-    writer.run("ALTER TABLE t ADD name TEXT FIRST").await;
+    writer.execute("ALTER TABLE t ADD name TEXT FIRST").await;
     assert!(follower.try_changes().await.unwrap_err().0.contains("has changed"));
     assert!(follower.log.events.next().await.is_none());
     assert!(as_root(&database).open(&follower.catalog, None).await.is_err());
 
     database.create_products(30_000).await;
     let mut follower = Follower::open(&as_root(&database), &["product"], None).await;
-    writer.run("UPDATE product SET name = 'x'").await;
+    writer.execute("UPDATE product SET name = 'x'").await;
     let mut left = 30_001;
     while left > 0 {
         let batch = follower.batch().await.unwrap();
         assert!(batch.len() < 2_000, "a batch of {}", batch.len());
         left -= batch.len();
     }
-    writer.run("XA START 'big'; DELETE FROM product; XA END 'big'; XA PREPARE 'big'; XA COMMIT 'big'").await;
+    writer.execute("XA START 'big'; DELETE FROM product; XA END 'big'; XA PREPARE 'big'; XA COMMIT 'big'").await;
     assert_eq!(follower.changes().await, [Event::Doubt(None, Cause::Unreadable)]);
 }

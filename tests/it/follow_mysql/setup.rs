@@ -1,8 +1,8 @@
 //! The catalog, what is refused, and TLS.
 
 use super::*;
+use crate::support::tls::{Files, self_signed};
 use cachegate::follow::catalog::{Cascade, Kind};
-use rcgen::{CertificateParams, KeyPair};
 
 /// The SQL that a message advises.
 fn advice(message: &str) -> &str {
@@ -72,7 +72,7 @@ async fn a_reader_learns_the_catalog_and_what_it_lacks() {
 
     // Those grants are enough, and a cascade's parent is watched.
     let mut follower = Follower::open(&reader, &["artist"], None).await;
-    Writer::connect(&database).await.run("INSERT INTO label VALUES (1)").await;
+    database.session().await.execute("INSERT INTO label VALUES (1)").await;
     assert_eq!(follower.changes().await, [row(TableId(1), &[], &[1])]);
 }
 
@@ -109,12 +109,7 @@ async fn options_that_hide_changes_are_refused_and_names_follow_the_servers_case
 #[ignore = "needs MariaDB"]
 async fn the_binlog_is_read_over_tls() {
     let mut database = start().await;
-    let certificate = || {
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["localhost".to_owned()]).unwrap();
-        (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
-    };
-    let ((cert, key), (other, _)) = (certificate(), certificate());
+    let ((cert, key), (other, _)) = (self_signed("localhost"), self_signed("localhost"));
     database.serve_tls(&cert, &key, &cert).await;
     database
         .execute(
@@ -122,11 +117,8 @@ async fn the_binlog_is_read_over_tls() {
              GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO follower@localhost",
         )
         .await;
-    let folder = tempfile::tempdir().unwrap();
-    let trusting = |file: &str, pem: &str| {
-        std::fs::write(folder.path().join(file), pem).unwrap();
-        format!("ssl-mode=verify_identity&ssl-ca={}", folder.path().join(file).display())
-    };
+    let files = Files::new();
+    let trusting = |file, pem| format!("ssl-mode=verify_identity&ssl-ca={}", files.write(file, pem));
     let with = |parameters: &str| {
         // This user may not use the schema.
         let url = database.url_with("follower:p%40ss", "localhost", parameters).replace("/shop?", "/?");

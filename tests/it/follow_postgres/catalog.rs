@@ -21,9 +21,7 @@ async fn each_problem_of_a_table_has_the_sql_that_mends_it() {
         CREATE FUNCTION price(int) RETURNS int LANGUAGE sql AS 'SELECT 1'; CREATE EXTENSION citext; CREATE USER guest"#,
     )
     .await;
-    let mut origin = server.origin_config();
-    let url = std::mem::replace(&mut origin.url, Secret::new(server.url_with("guest", "127.0.0.1", "")));
-    origin.follow = Some(FollowConfig { url, password: None, max_lag: PATIENCE, publication: "cachegate".into() });
+    let origin = server.followed_config(&server.url_with("guest", "127.0.0.1", ""), &server.url());
     let database = cachegate::follow::postgres::database(&origin, None).unwrap();
 
     for written in ["Odd name", "keyless", "deferred", "some_rows", "some_columns", "parted", "pet", "hidden.base"] {

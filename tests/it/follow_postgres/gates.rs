@@ -5,9 +5,9 @@ use super::*;
 const NAME: &str = "SELECT name FROM item WHERE id = 1";
 
 /// The update is flushed, and then waits for a standby that does not exist.
-async fn hold_update(server: &Server, name: &str) -> tokio::task::JoinHandle<PgConnection> {
-    let (url, sql) = (server.url(), format!("UPDATE item SET name = '{name}' WHERE id = 1"));
-    let writer = tokio::spawn(async move { session(&url, &sql).await });
+async fn hold_update(server: &Server, name: &str) -> tokio::task::JoinHandle<()> {
+    let (mut writer, sql) = (server.session().await, format!("UPDATE item SET name = '{name}' WHERE id = 1"));
+    let writer = tokio::spawn(async move { writer.execute(&sql).await });
     until_true(server, "EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')").await;
     writer
 }
@@ -18,9 +18,7 @@ async fn the_gate_of_a_primary_waits_for_a_commit_that_is_streamed_but_not_visib
     let mut server = server_with(ITEM).await;
     server.prepare_to_hold_commits().await;
     let (_pooler, pooled) = server.pooler("").await;
-    let mut origin = server.origin_config();
-    let url = std::mem::replace(&mut origin.url, Secret::new(pooled));
-    origin.follow = Some(FollowConfig { url, password: None, max_lag: PATIENCE, publication: "cachegate".into() });
+    let origin = server.followed_config(&pooled, &server.url());
     for database in [followed(&server), cachegate::follow::postgres::database(&origin, None).unwrap()] {
         let (old, mut log) = (server.rows(NAME).await, open(&*database, &["item"], None).await);
         let new = format!("after {}", old[0][0]);
@@ -107,20 +105,21 @@ async fn the_gate_of_a_standby_waits_for_its_replay() {
 async fn opening_waits_for_writers_whose_rows_are_never_streamed() {
     let server = server_with(&format!("{ITEM}; CREATE TABLE late (id int PRIMARY KEY)")).await;
     let database = followed(&server);
-    let mut writer = session(&server.url(), "BEGIN; UPDATE item SET name = 'during the slot'").await;
+    let mut writer = server.session().await;
+    writer.execute("BEGIN; UPDATE item SET name = 'during the slot'").await;
     let mut opening = Box::pin(open(&*database, &["item"], None));
     assert!(is_waiting_for_writers(&server, &mut opening).await);
-    writer.execute("COMMIT").await.unwrap();
+    writer.execute("COMMIT").await;
     let stored = position(&mut opening.await).await;
 
     // A take-over of the same tables does not wait.
-    writer.execute("BEGIN; UPDATE item SET name = 'open'; INSERT INTO late VALUES (1)").await.unwrap();
+    writer.execute("BEGIN; UPDATE item SET name = 'open'; INSERT INTO late VALUES (1)").await;
     assert!(open(&*database, &["item"], Some(&stored)).await.is_resumed);
 
     server.execute("ALTER PUBLICATION cachegate ADD TABLE late").await;
     let mut opening = Box::pin(open(&*database, &["item", "late"], Some(&stored)));
     assert!(is_waiting_for_writers(&server, &mut opening).await);
-    writer.execute("COMMIT").await.unwrap();
+    writer.execute("COMMIT").await;
     let mut log = opening.await;
     assert!(log.is_resumed);
     assert_eq!(changes(&mut log).await[0], "1 ? > 1 'open'");

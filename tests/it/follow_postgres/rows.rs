@@ -86,7 +86,8 @@ async fn a_barrier_follows_all_commits_and_only_its_own_marker_counts() {
     let mut log = open(&*followed(&server), &["item"], None).await;
     let mut other = open(&*followed_at(&server, &server.url(), Some("other")), &["item"], None).await;
     configure(&server, "wal_writer_delay", "10s").await;
-    let _open = session(&server.url(), "BEGIN; INSERT INTO item VALUES (2, 'open')").await;
+    let mut uncommitted = server.session().await;
+    uncommitted.execute("BEGIN; INSERT INTO item VALUES (2, 'open')").await;
     other.control.barrier(1).await.unwrap();
     server.execute("SELECT pg_logical_emit_message(true, 'cachegate', '1')").await;
     server.execute("SET LOCAL synchronous_commit = off; INSERT INTO item VALUES (3, 'unflushed')").await;

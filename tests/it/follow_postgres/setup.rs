@@ -1,7 +1,7 @@
 //! From a stock server to a followed one, and the ways to log in.
 
 use super::*;
-use rcgen::generate_simple_self_signed;
+use crate::support::tls::{Files, self_signed};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -54,18 +54,11 @@ async fn the_log_is_read_with_each_kind_of_login_and_tls() {
         SET password_encryption = md5; CREATE USER hashed REPLICATION PASSWORD 'plum'; CREATE USER certified REPLICATION"
     ))
     .await;
-    let folder = tempfile::tempdir().unwrap();
-    let write = |name: &str, text: &str| {
-        std::fs::write(folder.path().join(name), text).unwrap();
-        folder.path().join(name).display().to_string()
-    };
-    let [ours, client, other] = ["localhost", "client", "localhost"].map(|name| {
-        let made = generate_simple_self_signed([name.to_owned()]).unwrap();
-        (made.cert.pem(), made.signing_key.serialize_pem())
-    });
+    let files = Files::new();
+    let [ours, client, other] = ["localhost", "client", "localhost"].map(self_signed);
     server.serve_tls(&ours.0, &ours.1, &client.0).await;
-    let verified = format!("sslmode=verify-full&sslrootcert={}", write("ca", &ours.0));
-    let certified = format!("sslcert={}&sslkey={}", write("cert", &client.0), write("key", &client.1));
+    let verified = format!("sslmode=verify-full&sslrootcert={}", files.write("ca", &ours.0));
+    let certified = format!("sslcert={}&sslkey={}", files.write("cert", &client.0), files.write("key", &client.1));
     let reader = "reader:p%40%20%C3%A9%25";
     for (login, parameters, has_tls) in [
         (reader, "sslmode=disable", "f"),
@@ -85,7 +78,7 @@ async fn the_log_is_read_with_each_kind_of_login_and_tls() {
     for (login, host, parameters) in [
         ("reader:wrong-secret", "localhost", ""),
         (reader, "127.0.0.1", &verified),
-        (reader, "localhost", &format!("sslrootcert={}", write("other", &other.0))),
+        (reader, "localhost", &format!("sslrootcert={}", files.write("other", &other.0))),
         (reader, "localhost", "sslmode=verify-full"),
     ] {
         let database = followed_at(&server, &server.url_with(login, host, parameters), None);

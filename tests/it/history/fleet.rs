@@ -5,7 +5,7 @@ use super::traffic::{AfterCommit, Traffic};
 use super::witnesses::{self, Witnesses};
 use crate::support::database::Database;
 use crate::support::gateway::{EVERY_PROTOCOL, Gateway, Setup, shop_config};
-use crate::support::process::eventually;
+use crate::support::process::{eventually, setting};
 use crate::support::shop::lease_becomes;
 use cachegate::config::Driver;
 use std::sync::Arc;
@@ -13,17 +13,13 @@ use std::sync::Arc;
 /// Batched, behind a Bloom filter that is always being rebuilt.
 const QUICK: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :key\nkey: {type: int}\n\
                      bloom: {keys_query: SELECT id FROM item, rebuild_every: 1s}";
-/// Loads that dawdle after they have read, and entries that are often stale.
+/// Loads that pause after they have read, and entries that are often stale.
 const SLOW: &str = "origin: shop\nquery: SELECT version, SLEEP(0.005) IS NULL AS slept FROM item WHERE id = :key\n\
                     key: {type: int}\nrebuild: logical_expire\nttl: 1s\n\
                     invalidate_with: [{namespace: quick, scope: key}]";
 /// Never in L1, so that every answer puts L2 to the test.
 const SHARED: &str = "origin: shop\nquery: SELECT version FROM item WHERE id = :key\nkey: {type: int}\n\
                       l1: {enabled: false}\ninvalidate_with: [{namespace: quick, scope: key}]";
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
-}
 
 /// What a fault that is met warm leaves of the cache.
 #[derive(PartialEq)]

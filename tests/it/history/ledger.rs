@@ -1,7 +1,6 @@
 //! What has been written and acknowledged, and whether an answer agrees with it.
 
 use crate::support::database::Database;
-use cachegate::config::Driver;
 use cachegate::pb::{Freshness, GetResponse};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -18,9 +17,7 @@ pub async fn create_table(database: &Database) {
     let rows = (0..KEYS).map(|key| format!("({key}, 1)")).collect::<Vec<_>>().join(", ");
     database.execute("CREATE TABLE item (id INT PRIMARY KEY, version BIGINT)").await;
     database.execute(&format!("INSERT INTO item VALUES {rows}")).await;
-    if database.driver == Driver::Postgres {
-        database.execute("CREATE PUBLICATION cachegate FOR ALL TABLES").await;
-    }
+    database.publish_all_tables().await;
 }
 
 /// Every fourth version of a key is the deletion of its row.

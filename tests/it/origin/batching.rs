@@ -1,10 +1,9 @@
 //! An answer is what the policy's query returns for that key, batched or not.
 
-use super::{Namespace, PRODUCT, answer, composite, many, origin, policy, product};
+use super::{Namespace, PRODUCT, answer, behind_proxy, composite, filler, many, origin, policy, product};
 use crate::support::database::Database;
 use crate::support::process::eventually;
-use crate::support::proxy::Proxy;
-use cachegate::config::{Driver, OriginConfig, Secret};
+use cachegate::config::Driver;
 use cachegate::error::Error;
 use cachegate::key::KeyType;
 use cachegate::policy::Policy;
@@ -135,9 +134,8 @@ async fn misses_share_queries(database: Database) {
 
 async fn a_held_query_does_not_hold_up_its_namespace(database: Database) {
     database.create_products(200).await;
-    let proxy = Proxy::start(database.port()).await;
-    let url = Secret::new(database.url_through(proxy.port()));
-    let origin = origin(&OriginConfig { url, ..database.origin_config() });
+    let (proxy, config) = behind_proxy(&database).await;
+    let origin = origin(&config);
     let things = Namespace::on(&origin, Policy { max_concurrent_loads: Some(2), ..policy(PRODUCT, KeyType::Int) });
     proxy.hold_replies_containing("product 20");
     let first = things.fetch([20]);
@@ -167,10 +165,7 @@ async fn one_keys_error_fails_no_other(database: Database) {
 async fn a_batch_of_large_rows_is_split(database: Database) {
     const SIZE: usize = 1 << 20;
     database.create_products(20).await;
-    let filler = match database.driver {
-        Driver::Sqlite => format!("printf('%.{SIZE}c', 'x')"),
-        _ => format!("REPEAT('x', {SIZE})"),
-    };
+    let filler = filler(database.driver, SIZE);
     let query = format!("SELECT id, {filler} AS filler FROM product WHERE id = :key");
     let things = Namespace::new(&database, policy(&query, KeyType::Int));
     for (id, row) in (1..).zip(things.fetch(1..=20).await) {

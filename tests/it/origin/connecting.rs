@@ -1,5 +1,6 @@
 //! URLs and passwords: what works, and what is refused by name.
 
+use crate::support::cli::Ran;
 use crate::support::database::Database;
 use crate::support::gateway::{PRODUCT, Setup, cachegate, shop_config};
 use crate::support::process::{free_port, run};
@@ -11,16 +12,14 @@ pub fn setup(url: &str) -> Setup {
     Setup::new(&shop_config(url))
 }
 
-/// What `check` finds wrong, which is nothing if it passes.
-async fn problems_with(setup: &Setup, flags: &[&str]) -> String {
-    let output = tokio::process::Command::from(setup.command("check")).args(flags).output().await.unwrap();
-    let problems = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.success(), problems.is_empty(), "{problems}");
-    problems
+/// What `check` found wrong, which is nothing if it passed.
+fn problems_of(check: Ran) -> String {
+    assert_eq!(check.code == 0, check.err.is_empty(), "{}", check.err);
+    check.err
 }
 
 pub async fn problems(setup: Setup) -> String {
-    problems_with(&setup, &[]).await
+    problems_of(setup.check().await)
 }
 
 #[track_caller]
@@ -67,7 +66,7 @@ async fn a_parameter_that_would_have_no_effect_is_refused_with_what_to_write() {
         ("sqlite:shop.db?cache=shared", "`cache` is not supported"),
         ("sqlite:shop.db?vfs=unix-none", "`vfs` must read the file and lock it"),
     ] {
-        let problems = problems_with(&setup(url), &["--offline"]).await;
+        let problems = problems_of(setup(url).check_offline().await);
         assert_names(&problems, advice);
         assert!(!problems.contains("hunter2"), "{problems}");
     }
@@ -76,12 +75,12 @@ async fn a_parameter_that_would_have_no_effect_is_refused_with_what_to_write() {
         "mysql://db/shop?timezone=+00:00&charset=utf8mb4&statement-cache-capacity=5",
         "sqlite:shop.db?mode=ro&cache=private&immutable=0",
     ] {
-        assert_eq!(problems_with(&setup(url), &["--offline"]).await, "", "{url}");
+        assert_eq!(problems_of(setup(url).check_offline().await), "", "{url}");
     }
 }
 
 #[tokio::test]
-async fn so_is_a_variable_of_psql() {
+async fn a_variable_of_psql_that_would_have_no_effect_is_refused() {
     for (variable, value, advice) in [
         ("PGSSLMODE", "verify_full", "`sslmode` must be one of"),
         ("PGPORT", "5432,5433", "`port` must be one port"),
@@ -90,7 +89,7 @@ async fn so_is_a_variable_of_psql() {
         ("PGCHANNELBINDING", "require", "PGCHANNELBINDING is not supported"),
         ("PGOPTIONS", "--statement-timeout=0", "set the origin's `timeout`"),
     ] {
-        assert_names(&problems_with(&setup("postgres://db/shop").env(variable, value), &["--offline"]).await, advice);
+        assert_names(&problems_of(setup("postgres://db/shop").env(variable, value).check_offline().await), advice);
     }
 }
 
@@ -172,7 +171,7 @@ async fn three_byte_utf8_is_widened_and_ed25519_is_named() {
     assert_eq!(found, r#"{"c":"utf8mb4_unicode_ci","tea":"🍵"}"#);
 
     // MySQL has no such plugin.
-    if database.rows("SELECT VERSION()").await[0][0].contains("MariaDB") {
+    if database.is_mariadb().await {
         let user = "CREATE USER ed@localhost IDENTIFIED VIA ed25519 USING PASSWORD('plum')";
         database.execute(&format!("INSTALL SONAME 'auth_ed25519'; {user}")).await;
         let problems = problems(setup(&database.url_with("ed:plum", "127.0.0.1", ""))).await;
@@ -185,7 +184,7 @@ async fn check_names_a_grant_of_no_namespace_and_serve_starts_with_it() {
     let auth = "auth:\n  clients:\n    - {name: web, token: 0123456789abcdef, read: [flim, film], invalidate: ['*']}\n";
     let (_database, setup) = crate::support::sqlite::shop(auth).await;
     let setup = setup.policy("film", PRODUCT).token("0123456789abcdef");
-    let problems = problems_with(&setup, &["--offline"]).await;
+    let problems = problems_of(setup.check_offline().await);
     assert_names(&problems, "client `web`: `read` names `flim`, which is no namespace; did you mean `film`?");
     assert_eq!(problems.lines().count(), 1, "{problems}");
     setup.start().await.get("film", 1).await.unwrap();

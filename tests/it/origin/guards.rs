@@ -1,10 +1,9 @@
 //! Each replica's load on an origin is bounded, and only an origin that is down opens its breaker.
 
-use super::{Namespace, PRODUCT, assert_rate_at_most, origin, policy, product, timed_query};
+use super::{Namespace, PRODUCT, assert_rate_at_most, behind_proxy, origin, policy, product, timed_query};
 use crate::support::database::Database;
 use crate::support::process::eventually;
-use crate::support::proxy::Proxy;
-use cachegate::config::{Driver, OriginConfig, Secret};
+use cachegate::config::{Driver, OriginConfig};
 use cachegate::error::Error;
 use cachegate::key::KeyType;
 use cachegate::policy::Policy;
@@ -24,13 +23,6 @@ const SHORT: Duration = Duration::from_secs(1);
 
 fn unbatched() -> Policy {
     Policy { batch: false, ..policy(PRODUCT, KeyType::Int) }
-}
-
-async fn behind_proxy(database: &Database) -> (Proxy, OriginConfig) {
-    database.create_products(100).await;
-    let proxy = Proxy::start(database.port()).await;
-    let url = Secret::new(database.url_through(proxy.port()));
-    (proxy, OriginConfig { url, ..database.origin_config() })
 }
 
 async fn many_unbatchable_keys_all_get_their_turn(database: Database) {
@@ -62,6 +54,7 @@ async fn the_rate_limit_holds_in_every_second(database: Database) {
 }
 
 async fn a_slow_namespace_leaves_connections_for_another(database: Database) {
+    database.create_products(100).await;
     let (proxy, config) = behind_proxy(&database).await;
     let origin = origin(&OriginConfig { max_connections: 4, ..config });
     let slow = Namespace::on(&origin, Policy { query: PRODUCT.replace("name", "'held' AS h"), ..unbatched() });
@@ -81,6 +74,7 @@ async fn a_slow_namespace_leaves_connections_for_another(database: Database) {
 }
 
 async fn the_wait_for_a_connection_is_bounded(database: Database) {
+    database.create_products(100).await;
     let (proxy, config) = behind_proxy(&database).await;
     let things =
         Namespace::on(&origin(&OriginConfig { max_connections: 1, timeout: 2 * SHORT, ..config }), unbatched());
@@ -135,6 +129,7 @@ async fn assert_no_query_runs(database: &Database) {
 }
 
 async fn dead_connections_are_replaced(database: Database) {
+    database.create_products(100).await;
     let (proxy, config) = behind_proxy(&database).await;
     let things = Namespace::on(&origin(&OriginConfig { timeout: 2 * SHORT, ..config }), unbatched());
     let open_several = || eventually("it serves", async || things.fetch(1..=50).await.iter().all(Result::is_ok));

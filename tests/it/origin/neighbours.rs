@@ -1,10 +1,9 @@
 //! A slow key, a slow namespace and a slow reader harm nobody else.
 
-use super::{Namespace, PRODUCT, origin, policy, product};
+use super::{Namespace, PRODUCT, behind_proxy, filler, origin, policy, product};
 use crate::support::database::Database;
 use crate::support::process::eventually;
-use crate::support::proxy::Proxy;
-use cachegate::config::{Driver, OriginConfig, Secret};
+use cachegate::config::{Driver, OriginConfig};
 use cachegate::entry::Value;
 use cachegate::error::Error;
 use cachegate::key::KeyType;
@@ -82,9 +81,8 @@ async fn assert_unaffected_by_three(
     first: usize,
 ) {
     database.create_products(50).await;
-    let proxy = Proxy::start(database.port()).await;
-    let url = Secret::new(database.url_through(proxy.port()));
-    let origin = origin(&OriginConfig { url, max_connections, max_queries_per_second, ..database.origin_config() });
+    let (proxy, config) = behind_proxy(&database).await;
+    let origin = origin(&OriginConfig { max_connections, max_queries_per_second, ..config });
     let hanging = Policy { batch: false, ..policy(&PRODUCT.replace("name", "'held' AS h"), KeyType::Int) };
     proxy.hold_replies_containing("held");
     let mut held = Vec::new();
@@ -118,10 +116,7 @@ async fn large_rows_wait_until_earlier_ones_are_taken(database: Database) {
     const SIZE: usize = 1 << 20;
     const KEYS: usize = 16;
     database.create_products(KEYS as u64).await;
-    let filler = match database.driver {
-        Driver::Sqlite => format!("printf('%.{SIZE}c', 'x')"),
-        _ => format!("REPEAT('x', {SIZE})"),
-    };
+    let filler = filler(database.driver, SIZE);
     let large = policy(&PRODUCT.replace("name", &format!("{filler} AS filler")), KeyType::Int);
     let keys = (1..=KEYS).map(|id| large.key.parse(id.to_string().as_bytes()).unwrap().into_key());
     let keys: Vec<_> = keys.collect();

@@ -5,7 +5,6 @@ use crate::support::database::Database;
 use crate::support::gateway::{Gateway, PRODUCT, shop_config};
 use crate::support::process::free_port;
 use cachegate::config::Driver;
-use sqlx::{Connection, Executor, MySqlConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -15,8 +14,8 @@ async fn an_uncommitted_row_is_not_read() {
     let database = Database::start(Driver::MySql).await;
     database.create_products(1).await;
     database.execute("SET GLOBAL TRANSACTION ISOLATION LEVEL READ UNCOMMITTED").await;
-    let mut writer = MySqlConnection::connect(&database.url()).await.unwrap();
-    writer.execute("BEGIN; UPDATE product SET name = 'uncommitted'").await.unwrap();
+    let mut writer = database.session().await;
+    writer.execute("BEGIN; UPDATE product SET name = 'uncommitted'").await;
     let found = row(setup(&database.url()), "SELECT name FROM product WHERE id = :key").await;
     assert_eq!(found, r#"{"name":"product 1"}"#);
 }

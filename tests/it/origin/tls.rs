@@ -4,10 +4,11 @@ use super::connecting::{assert_names, problems, row, setup};
 use crate::support::database::Database;
 use crate::support::gateway::{PRODUCT, Setup};
 use crate::support::process::eventually;
+use crate::support::tls::{Authority, Files, ca_params};
 use base64::Engine;
 use cachegate::config::Driver;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use tempfile::TempDir;
+use rcgen::KeyPair;
+use rustls_pki_types::{CertificateDer, pem::PemObject};
 
 on_each_server!(
     a_ca_file_is_enforced_and_replaces_the_systems_roots,
@@ -20,44 +21,9 @@ on_each_server!(
 
 const UNKNOWN_CA: &str = "certificate is not signed by a CA in the CA file";
 
-type Authority = CertifiedIssuer<'static, KeyPair>;
-
-fn ca_params(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params
-}
-
-fn authority(name: &str) -> Authority {
-    CertifiedIssuer::self_signed(ca_params(name), KeyPair::generate().unwrap()).unwrap()
-}
-
-/// A certificate for `localhost`, and its key as PEM.
-fn issue(authority: &Authority) -> (rcgen::Certificate, String) {
-    let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new(["localhost".to_owned()]).unwrap();
-    (params.signed_by(&key, authority).unwrap(), key.serialize_pem())
-}
-
 async fn serve(database: &mut Database, authority: &Authority) {
-    let (cert, key) = issue(authority);
-    database.serve_tls(&cert.pem(), &key, &authority.pem()).await;
-}
-
-struct Files(TempDir);
-
-impl Files {
-    fn new() -> Self {
-        Self(TempDir::new().unwrap())
-    }
-
-    /// Returns its path.
-    fn write(&self, name: &str, text: &str) -> String {
-        let path = self.0.path().join(name);
-        std::fs::write(&path, text).unwrap();
-        path.display().to_string()
-    }
+    let (cert, key) = authority.issue();
+    database.serve_tls(&cert, &key, &authority.pem()).await;
 }
 
 /// `parameters` are in PostgreSQL's spelling.
@@ -81,8 +47,8 @@ fn reader(database: &Database, host: &str, parameters: &str) -> Setup {
 }
 
 async fn a_ca_file_is_enforced_and_replaces_the_systems_roots(mut database: Database) {
-    let (files, ours) = (Files::new(), authority("ours"));
-    let (right, wrong) = (files.write("right", &ours.pem()), files.write("wrong", &authority("other").pem()));
+    let (files, ours) = (Files::new(), Authority::new("ours"));
+    let (right, wrong) = (files.write("right", &ours.pem()), files.write("wrong", &Authority::new("other").pem()));
     database.create_reader("plum").await;
     serve(&mut database, &ours).await;
     for mode in ["sslmode=verify-ca&", "sslmode=verify-full&", "sslmode=require&", ""] {
@@ -109,23 +75,18 @@ async fn a_ca_file_is_enforced_and_replaces_the_systems_roots(mut database: Data
     assert_names(&denied, "the database reported error");
 
     // A row far larger than any buffer on its way.
-    let query = "SELECT repeat('x', 900000 * :key) AS x".replace(
-        ":key",
-        match database.driver {
-            Driver::MySql => ":key",
-            _ => ":key::int",
-        },
-    );
+    let key = if database.driver == Driver::MySql { ":key" } else { ":key::int" };
+    let query = format!("SELECT repeat('x', 900000 * {key}) AS x");
     let found = row(reader(&database, "localhost", &format!("sslrootcert={right}")), &query).await;
     assert!(found == format!(r#"{{"x":"{}"}}"#, "x".repeat(900_000)), "{} bytes", found.len());
 }
 
 async fn a_ca_file_allows_no_login_in_the_clear(database: Database) {
     let files = Files::new();
-    let ca = files.write("ca", &authority("ours").pem());
+    let ca = files.write("ca", &Authority::new("ours").pem());
     database.create_reader("plum").await;
     // MySQL, unlike MariaDB 10, makes a certificate of its own.
-    let is_mysql = database.driver == Driver::MySql && !database.rows("SELECT VERSION()").await[0][0].contains("Maria");
+    let is_mysql = database.driver == Driver::MySql && !database.is_mariadb().await;
     let cause = if is_mysql { UNKNOWN_CA } else { "server does not support TLS" };
     assert_names(&problems(reader(&database, "localhost", &format!("sslrootcert={ca}"))).await, cause);
     if database.driver == Driver::Postgres {
@@ -135,7 +96,7 @@ async fn a_ca_file_allows_no_login_in_the_clear(database: Database) {
 }
 
 async fn a_renewed_ca_file_is_picked_up(mut database: Database) {
-    let (files, old, new) = (Files::new(), authority("old"), authority("new"));
+    let (files, old, new) = (Files::new(), Authority::new("old"), Authority::new("new"));
     database.create_products(2).await;
     database.create_reader("plum").await;
     serve(&mut database, &old).await;
@@ -150,7 +111,7 @@ async fn a_renewed_ca_file_is_picked_up(mut database: Database) {
 }
 
 async fn a_client_certificate_is_shown(mut database: Database) {
-    let (files, ours) = (Files::new(), authority("ours"));
+    let (files, ours) = (Files::new(), Authority::new("ours"));
     database
         .execute(match database.driver {
             Driver::MySql => "CREATE USER certified@localhost REQUIRE X509; GRANT SELECT ON *.* TO certified@localhost",
@@ -158,8 +119,8 @@ async fn a_client_certificate_is_shown(mut database: Database) {
         })
         .await;
     serve(&mut database, &ours).await;
-    let (cert, key) = issue(&ours);
-    let client = format!("sslcert={}&sslkey={}", files.write("cert", &cert.pem()), files.write("key", &key));
+    let (cert, key) = ours.issue();
+    let client = format!("sslcert={}&sslkey={}", files.write("cert", &cert), files.write("key", &key));
     for server in ["sslmode=require".to_owned(), format!("sslrootcert={}", files.write("ca", &ours.pem()))] {
         assert_names(&problems(login(&database, "certified", "localhost", &server)).await, "cannot connect");
         assert_eq!(problems(login(&database, "certified", "localhost", &format!("{server}&{client}"))).await, "");
@@ -177,7 +138,7 @@ async fn a_self_signed_certificate_is_its_own_ca_until_it_expires(mut database: 
     let cert = params.self_signed(&key).unwrap().pem();
     database.serve_tls(&cert, &key.serialize_pem(), &cert).await;
     assert_eq!(check(&database, &cert).await, "");
-    assert_names(&check(&database, &authority("own").pem()).await, "cannot connect");
+    assert_names(&check(&database, &Authority::new("own").pem()).await, "cannot connect");
 
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let expired = params.self_signed(&key).unwrap().pem();
@@ -187,10 +148,10 @@ async fn a_self_signed_certificate_is_its_own_ca_until_it_expires(mut database: 
 
 async fn a_certificate_of_version_1_is_named(mut database: Database) {
     const VERSION_3: [u8; 5] = [0xa0, 3, 2, 1, 2];
-    let ours = authority("ours");
-    let (cert, key) = issue(&ours);
+    let ours = Authority::new("ours");
+    let (cert, key) = ours.issue();
     // rcgen makes only version 3. The signature no longer fits, but nothing gets as far as that.
-    let mut der = cert.der().to_vec();
+    let mut der = CertificateDer::from_pem_slice(cert.as_bytes()).unwrap().to_vec();
     let at = der.windows(5).position(|bytes| bytes == VERSION_3).unwrap();
     der[at + 4] = 0;
     let lines: Vec<_> = der.chunks(48).map(|line| base64::engine::general_purpose::STANDARD.encode(line)).collect();

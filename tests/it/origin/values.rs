@@ -141,7 +141,7 @@ async fn mysql_keeps_its_own_meanings() {
     let problems = things("SELECT place FROM t WHERE id = :key").problems().await;
     assert!(problems.contains("column `place` has the type GEOMETRY; select `ST_AsText(place)`"), "{problems}");
     // MariaDB's JSON is text.
-    let json = if database.rows("SELECT VERSION()").await[0][0].contains("MariaDB") { r#""[1]""# } else { "[1]" };
+    let json = if database.is_mariadb().await { r#""[1]""# } else { "[1]" };
     let row = things("SELECT j, 0 || 1 AS either, NULL AS nothing FROM t WHERE id = :key").get(1).await;
     assert_eq!(row.unwrap(), format!(r#"{{"j":{json},"either":1,"nothing":null}}"#));
 

@@ -8,6 +8,7 @@ use crate::support::process::eventually;
 use crate::support::resp::{Resp, command};
 use crate::support::shop::Shop;
 use crate::support::sqlite::{shop, sized_row};
+use crate::support::tls::self_signed;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 
 over_each_protocol!(tokens_and_tls_guard_it);
@@ -21,9 +22,9 @@ async fn tokens_and_tls_guard_it(protocol: Protocol) {
     let clients =
         "auth: {clients: [{name: r, token: reader, read: [sized]}, {name: w, token: writer, invalidate: [sized]}]}";
     let (_database, setup) = shop(&format!("{clients}\ntls: {{cert: crt, key: key}}\n{EVERY_PROTOCOL}")).await;
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let gateway = setup.file("crt", &made.cert.pem()).file("key", &made.signing_key.serialize_pem()).start().await;
-    let caller = || Caller::new(&gateway, protocol).trusting(&made.cert.pem());
+    let (cert, key) = self_signed("localhost");
+    let gateway = setup.file("crt", &cert).file("key", &key).start().await;
+    let caller = || Caller::new(&gateway, protocol).trusting(&cert);
     let (unknown, denied) = ("UNAUTHENTICATED", "PERMISSION_DENIED");
     for (mut caller, namespace, expected) in [
         (caller(), "sized", [unknown; 4]),
@@ -59,15 +60,13 @@ async fn its_calls_are_counted_and_traced(protocol: Protocol) {
     caller.get("product", 7).await.unwrap();
     caller.get("product", "seven").await.unwrap_err();
     caller.write("product", Write::Invalidate("7")).await.unwrap();
-    let metrics = gateway.http_get("/metrics").await.body;
-    for line in [
-        r#"gets_total{namespace="product",tier="l1",freshness="fresh"} 1"#,
-        r#"get_errors_total{namespace="product",reason="INVALID_KEY"} 1"#,
-        r#"get_duration_seconds_count{namespace="product"} 3"#,
-        r#"invalidations_total{namespace="product",outcome="acknowledged"} 1"#,
-    ] {
-        assert!(metrics.contains(line), "{line} is not in {metrics}");
-    }
+    let samples = [
+        r#"cachegate_gets_total{namespace="product",tier="l1",freshness="fresh"} 1"#,
+        r#"cachegate_get_errors_total{namespace="product",reason="INVALID_KEY"} 1"#,
+        r#"cachegate_get_duration_seconds_count{namespace="product"} 3"#,
+        r#"cachegate_invalidations_total{namespace="product",outcome="acknowledged"} 1"#,
+    ];
+    gateway.assert_metrics(&samples).await;
 }
 
 async fn a_running_call_outlasts_sigterm(protocol: Protocol) {
@@ -127,7 +126,7 @@ async fn clients_that_do_not_read_or_finish_are_closed_and_others_are_served() {
         assert!(Caller::new(&gateway, protocol).get("product", 7).await.unwrap().is_some());
     }
     eventually("one is closed", async || gateway.log().contains("did not read its replies")).await;
-    assert!(gateway.peak_mib() < 16 * 3 / 2 + 64, "{} MiB", gateway.peak_mib());
+    gateway.assert_memory_bounded(16, 0);
 }
 
 #[tokio::test]
@@ -139,8 +138,6 @@ async fn none_listens_off_loopback_without_auth_or_on_anothers_port() {
         ("resp: {allow_unverified: true}", "resp.listen"),
     ] {
         let setup = Setup::new(&format!("origins: {{shop: {{url: 'sqlite:shop.db'}}}}\n{config}"));
-        let checked = setup.command("check").arg("--offline").output().unwrap();
-        let said = String::from_utf8_lossy(&checked.stderr);
-        assert!(!checked.status.success() && said.contains(problem), "{said}");
+        setup.check_offline().await.assert_ends(1, &[problem]);
     }
 }

@@ -1,8 +1,8 @@
 //! What is particular to MultiGet.
 
 use crate::support::database::Database;
-use crate::support::gateway::{Gateway, PRODUCT, shop_config};
-use crate::support::sqlite::{failure, shop};
+use crate::support::gateway::{Gateway, PRODUCT, failure, shop_config};
+use crate::support::sqlite::shop;
 use cachegate::pb::multi_get_result::Outcome;
 use cachegate::pb::{GetRequest, MultiGetRequest};
 use tonic::{Code, Status};

@@ -109,7 +109,7 @@ async fn memory_is_bounded_under_large_rows(protocol: Protocol) {
         assert!(answers.into_iter().map(|answer| answer.json).eq(sizes.map(sized_row)));
     };
     join_all((0..12).map(read)).await;
-    assert!(gateway.peak_mib() < 16 * 3 / 2 + 64, "{} MiB", gateway.peak_mib());
+    gateway.assert_memory_bounded(16, 0);
 }
 
 async fn an_answer_is_what_the_query_returns(protocol: Protocol) {

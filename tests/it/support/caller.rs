@@ -6,7 +6,7 @@ use super::resp::{Resp, command};
 use cachegate::pb::cache_service_client::CacheServiceClient;
 use cachegate::pb::multi_get_result::Outcome;
 use cachegate::pb::{self, Freshness, GetResponse, Tier};
-use cachegate::socket::Socket;
+use cachegate::socket::{Socket, tls_provider};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls_pki_types::{CertificateDer, pem::PemObject};
 use std::io;
@@ -190,10 +190,8 @@ impl Caller {
         let Some(ca) = &self.ca else { return Ok(Box::new(stream)) };
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
-        #[expect(deprecated, reason = "the gateway uses ring too")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config =
-            rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+            rustls::ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions().unwrap();
         let config = config.with_root_certificates(roots).with_no_client_auth();
         let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
         Ok(Box::new(connector.connect("localhost".try_into().unwrap(), stream).await?))

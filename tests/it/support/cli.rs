@@ -17,6 +17,19 @@ impl Ran {
         Self { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
     }
 
+    /// Standard output, then standard error.
+    pub fn printed(&self) -> String {
+        format!("{}{}", self.out, self.err)
+    }
+
+    /// No password of the tests may show either.
+    #[track_caller]
+    pub fn assert_ends(&self, code: i32, pieces: &[&str]) {
+        let printed = self.printed();
+        assert!(self.code == code && pieces.iter().all(|piece| printed.contains(piece)), "{}: {printed}", self.code);
+        assert!(!printed.contains("hunter"), "{printed}");
+    }
+
     #[track_caller]
     pub fn succeeds(self) -> String {
         assert_eq!(self.code, 0, "{}", self.err);

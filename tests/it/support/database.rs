@@ -2,9 +2,10 @@
 
 mod held_commits;
 mod server;
+mod session;
 
 use super::process::{Process, eventually, free_port};
-use cachegate::config::{BreakerConfig, Driver, OriginConfig, Secret};
+use cachegate::config::{BreakerConfig, Driver, FollowConfig, OriginConfig, Secret};
 use sqlx::sqlite::SqlitePoolOptions;
 use sqlx::{AssertSqlSafe, MySqlPool, PgPool, Row, SqlitePool};
 use std::path::PathBuf;
@@ -29,6 +30,17 @@ macro_rules! on_each_database {
             on_database!($test, postgres, Postgres, ignore = "needs PostgreSQL");
             on_database!($test, sqlite, Sqlite);
         })+
+    };
+}
+
+/// As `on_each_database`, for a test that also starts Redis.
+macro_rules! on_each_database_with_redis {
+    ($test:ident) => {
+        mod $test {
+            on_database!($test, mariadb, MySql, ignore = "needs Redis and MariaDB");
+            on_database!($test, postgres, Postgres, ignore = "needs Redis and PostgreSQL");
+            on_database!($test, sqlite, Sqlite, ignore = "needs Redis");
+        }
     };
 }
 
@@ -155,6 +167,20 @@ impl Database {
         }
     }
 
+    /// An origin whose loads read `loads_url`, and whose change log is read at `log_url`.
+    pub fn followed_config(&self, loads_url: &str, log_url: &str) -> OriginConfig {
+        let (url, max_lag) = (Secret::new(log_url), Duration::from_secs(5));
+        let follow = FollowConfig { url, password: None, max_lag, publication: "cachegate".into() };
+        OriginConfig { url: Secret::new(loads_url), follow: Some(follow), ..self.origin_config() }
+    }
+
+    /// Only PostgreSQL needs that in order to be followed.
+    pub async fn publish_all_tables(&self) {
+        if self.driver == Driver::Postgres {
+            self.execute("CREATE PUBLICATION cachegate FOR ALL TABLES").await;
+        }
+    }
+
     /// Runs one or more statements, which must succeed.
     pub async fn execute(&self, sql: &str) {
         self.rows(sql).await;
@@ -187,6 +213,10 @@ impl Database {
              SELECT n, {name} FROM up WHERE n <= {count}"
         ))
         .await;
+    }
+
+    pub async fn rename(&self, id: u64, name: &str) {
+        self.execute(&format!("UPDATE product SET name = '{name}' WHERE id = {id}")).await;
     }
 
     /// How many prepared statements the server has begun to run since it started. Those are the gateways'

@@ -1,6 +1,7 @@
 //! The real binary, serving a config and policies from a temporary folder.
 
 use super::caller::Protocol;
+use super::cli::Ran;
 use super::http1::{Http1, HttpReply};
 use super::process::{Process, eventually, free_port};
 use cachegate::pb::admin_service_client::AdminServiceClient;
@@ -11,10 +12,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
+use tonic_types::StatusExt;
 
 /// The policy for `Database::create_products`, on an origin named `shop`. Append further lines to it.
 pub const PRODUCT: &str = "origin: shop\nquery: SELECT id, name FROM product WHERE id = :key\nkey: {type: int}\n";
+
+/// A line of a policy, by which an entry in doubt is served as UNVERIFIED and not read again.
+pub const LONG_UNVERIFIED: &str = "unverified_for: 1h\n";
 
 /// Lines of a config that turn on the Redis protocol and HTTP.
 pub const EVERY_PROTOCOL: &str = "resp:\n  listen: 127.0.0.1:${RESP_PORT}\nhttp:\n  listen: 127.0.0.1:${HTTP_PORT}\n";
@@ -96,6 +101,16 @@ impl Setup {
         let mut command = cachegate();
         command.args([subcommand, "--config"]).arg(self.folder().join("cachegate.yaml")).envs(self.env.clone());
         command
+    }
+
+    pub async fn check(&self) -> Ran {
+        Ran::of(self.command("check")).await
+    }
+
+    pub async fn check_offline(&self) -> Ran {
+        let mut command = self.command("check");
+        command.arg("--offline");
+        Ran::of(command).await
     }
 
     /// Starts it without waiting.
@@ -194,8 +209,15 @@ impl Gateway {
         self.process.log()
     }
 
+    /// The bound of `docs/security.md`, with the one large reply that may come on top.
+    #[track_caller]
+    pub fn assert_memory_bounded(&self, l1_mib: usize, reply_mib: usize) {
+        let peak = self.peak_mib();
+        assert!(peak < l1_mib * 3 / 2 + 64 + reply_mib, "resident memory reached {peak} MiB");
+    }
+
     /// The most resident memory that it has had.
-    pub fn peak_mib(&self) -> usize {
+    fn peak_mib(&self) -> usize {
         const RELEASE_CODE_MIB: usize = 16;
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
         let mebibytes = |field| {
@@ -272,6 +294,25 @@ impl Gateway {
         self.status().await.namespaces.into_iter().find(|each| each.name == namespace).expect("the namespace exists")
     }
 
+    pub async fn filter_in_use(&self, namespace: &str) {
+        eventually("the filter is in use", async || self.namespace_status(namespace).await.bloom.unwrap().in_use).await;
+    }
+
+    /// A new epoch's first Invalidate waits out a whole lease, which would hide the lack of other waits. And while its
+    /// log is empty, no change of policy needs to void anything.
+    pub async fn age_the_epoch(&self, namespace: &str) {
+        self.invalidate(namespace, [0]).await.unwrap();
+    }
+
+    /// Each sample is a whole line. Returns all the metrics.
+    pub async fn assert_metrics(&self, samples: &[&str]) -> String {
+        let metrics = self.http_get("/metrics").await.body;
+        for sample in samples {
+            assert!(metrics.lines().any(|line| line == *sample), "no `{sample}` in:\n{metrics}");
+        }
+        metrics
+    }
+
     /// A GET on the admin port.
     pub async fn http_get(&self, path: &str) -> HttpReply {
         self.try_http_get(path, &[]).await.expect("the admin port answers")
@@ -281,6 +322,14 @@ impl Gateway {
     pub async fn try_http_get(&self, path: &str, headers: &[&str]) -> Option<HttpReply> {
         Http1::try_connect(self.admin_port()).await.ok()?.try_call(&format!("GET {path}"), headers).await.ok()
     }
+}
+
+/// The code, and the reason in `ErrorInfo`, of a call that has to fail.
+pub fn failure<T>(outcome: Result<T, Status>) -> (Code, String) {
+    let status = outcome.err().expect("the call fails");
+    let info = status.get_details_error_info().unwrap_or_else(|| panic!("no ErrorInfo in {status:?}"));
+    assert_eq!(info.domain, "cachegate");
+    (status.code(), info.reason)
 }
 
 fn strings(keys: impl IntoIterator<Item: ToString>) -> Vec<String> {

@@ -3,7 +3,7 @@
 mod cluster;
 mod sentinel;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, cluster_nodes};
 pub use sentinel::Sentinels;
 
 use super::process::{Process, eventually, free_port};
@@ -29,7 +29,24 @@ pub fn documented_acl(user: &str) -> &'static str {
     rules.find(|rules| rules.split(' ').next() == Some(user)).expect("the page has the command")
 }
 
-fn urls_of(servers: &[Redis]) -> String {
+/// The lines of the `redis` section for the documented user.
+pub const LOGIN: &str = "  username: cachegate\n  password: PASSWORD\n";
+
+/// Makes the documented user, and returns `LOGIN`.
+pub async fn require_login(nodes: &[Redis]) -> &'static str {
+    for node in nodes {
+        node.run(&format!("ACL SETUSER {}", documented_acl("cachegate"))).await;
+    }
+    LOGIN
+}
+
+pub async fn assert_nothing_denied(nodes: &[Redis]) {
+    for node in nodes {
+        assert_eq!(node.call::<Vec<redis::Value>>("ACL LOG").await, []);
+    }
+}
+
+pub fn urls_of(servers: &[Redis]) -> String {
     format!("{:?}", servers.iter().map(|server| format!("redis://127.0.0.1:{}", server.port)).collect::<Vec<_>>())
 }
 

@@ -3,8 +3,6 @@
 use super::database::Database;
 use super::gateway::{PRODUCT, Setup, shop_config};
 use cachegate::config::Driver;
-use tonic::{Code, Status};
-use tonic_types::StatusExt;
 
 /// Key N gives a row whose `text` is N times `x`.
 const SIZED: &str = "origin: shop\nquery: SELECT printf('%.*c', :key, 'x') AS text\nkey: {type: int}\n\
@@ -20,12 +18,4 @@ pub async fn shop(config: &str) -> (Database, Setup) {
 
 pub fn sized_row(size: usize) -> String {
     format!(r#"{{"text":"{}"}}"#, "x".repeat(size))
-}
-
-/// The code, and the reason in `ErrorInfo`, of a call that has to fail.
-pub fn failure<T>(outcome: Result<T, Status>) -> (Code, String) {
-    let status = outcome.err().expect("the call fails");
-    let info = status.get_details_error_info().unwrap_or_else(|| panic!("no ErrorInfo in {status:?}"));
-    assert_eq!(info.domain, "cachegate");
-    (status.code(), info.reason)
 }

@@ -28,9 +28,6 @@ const LOGINS: &str = "local all reader scram-sha-256\nhost all reader all scram-
 pub async fn install(driver: Driver, folder: &Path) {
     let mut command;
     if driver == Driver::Postgres {
-        if is_root() {
-            std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
-        }
         command = postgres("initdb", folder);
         command.args(["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]);
     } else if let Some(mysqld) = mysqld() {
@@ -50,9 +47,6 @@ pub async fn install(driver: Driver, folder: &Path) {
 
 /// Makes in `folder` the files of a standby of the PostgreSQL at `port`.
 pub async fn install_standby(folder: &Path, port: u16) {
-    if is_root() {
-        std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
-    }
     let mut command = postgres("pg_basebackup", folder);
     command.args(["--host=127.0.0.1", "--username=postgres", "--write-recovery-conf", "--checkpoint=fast"]);
     command.arg("--no-sync").arg(format!("--port={port}"));
@@ -146,11 +140,12 @@ fn postgres(program: &str, folder: &Path) -> Command {
     command
 }
 
-/// For a program that refuses to run as root.
+/// For a program that refuses to run as root. Its user gets the folder.
 fn unprivileged(program: &str, folder: &Path) -> Command {
     let mut command = Command::new(find(program));
     command.current_dir(folder);
     if is_root() {
+        std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
         command.uid(NOBODY).gid(NOBODY);
     }
     command

@@ -12,20 +12,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start() -> Self {
-        let (mut nodes, mut bus_ports) = (Vec::new(), Vec::new());
-        for index in 0..2 * SHARDS {
-            bus_ports.push(free_port());
-            let settings = format!("cluster-enabled yes\ncluster-node-timeout 2000\ncluster-port {}", bus_ports[index]);
-            let node = Redis::start_with(&format!("{settings}\ncluster-replica-validity-factor 0")).await;
-            node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1)).await;
-            for (other, bus_port) in nodes.iter().zip(&bus_ports) {
-                node.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", Redis::port(other))).await;
-            }
-            nodes.push(node);
-        }
+        let nodes = cluster_nodes(2 * SHARDS, "cluster-node-timeout 2000\ncluster-replica-validity-factor 0").await;
         for shard in 0..SHARDS {
-            let (first, last) = (16384 * shard / SHARDS, 16384 * (shard + 1) / SHARDS - 1);
-            nodes[shard].run(&format!("CLUSTER ADDSLOTSRANGE {first} {last}")).await;
             let replicate = format!("CLUSTER REPLICATE {}", id(&nodes[shard]).await);
             let replica = &nodes[shard + SHARDS];
             eventually("the replica knows its primary", async || replica.try_call::<()>(&replicate).await.is_ok())
@@ -118,6 +106,26 @@ impl Cluster {
             }
         }
     }
+}
+
+/// Nodes that have been told of each other. The first three share the slots. `settings` are lines of `redis.conf`.
+pub async fn cluster_nodes(count: usize, settings: &str) -> Vec<Redis> {
+    let (mut nodes, mut bus_ports) = (Vec::<Redis>::new(), Vec::new());
+    for index in 0..count {
+        bus_ports.push(free_port());
+        let node =
+            Redis::start_with(&format!("cluster-enabled yes\ncluster-port {}\n{settings}", bus_ports[index])).await;
+        node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1)).await;
+        for (other, bus_port) in nodes.iter().zip(&bus_ports) {
+            node.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", other.port)).await;
+        }
+        nodes.push(node);
+    }
+    for (shard, node) in nodes[..SHARDS].iter().enumerate() {
+        let (first, last) = (16384 * shard / SHARDS, 16384 * (shard + 1) / SHARDS - 1);
+        node.run(&format!("CLUSTER ADDSLOTSRANGE {first} {last}")).await;
+    }
+    nodes
 }
 
 /// The other node of the same shard.
