@@ -22,7 +22,7 @@ pub struct Admin {
     pub max_connections: usize,
 }
 
-struct Context {
+struct AdminContext {
     engine: Arc<Engine>,
     access: Access,
     rendering: Arc<Mutex<()>>,
@@ -31,7 +31,7 @@ struct Context {
 pub async fn serve(listener: TcpListener, admin: Admin, shutdown: CancellationToken) {
     let loopback = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
     let access = if loopback { Access::Loopback } else { Access::Remote(admin.auth) };
-    let context = Context { engine: admin.engine, access, rendering: Arc::default() };
+    let context = AdminContext { engine: admin.engine, access, rendering: Arc::default() };
     let router = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
@@ -43,7 +43,7 @@ pub async fn serve(listener: TcpListener, admin: Admin, shutdown: CancellationTo
     shutdown.run_until_cancelled(transport::serve(listener, router, admin.max_connections)).await;
 }
 
-impl Context {
+impl AdminContext {
     /// A snapshot of many namespaces takes milliseconds, so one is rendered at a time, off the threads that serve hits.
     async fn render(&self, render: fn(Status) -> Response) -> Response {
         let turn = self.rendering.clone().lock_owned().await;
@@ -56,7 +56,7 @@ impl Context {
     }
 }
 
-async fn readiness(State(context): State<Arc<Context>>) -> impl IntoResponse {
+async fn readiness(State(context): State<Arc<AdminContext>>) -> impl IntoResponse {
     if context.engine.phase() == Phase::Serving {
         (StatusCode::OK, "ready\n")
     } else {
@@ -64,16 +64,16 @@ async fn readiness(State(context): State<Arc<Context>>) -> impl IntoResponse {
     }
 }
 
-async fn scrape(State(context): State<Arc<Context>>) -> Response {
+async fn scrape(State(context): State<Arc<AdminContext>>) -> Response {
     context.render(metrics::response).await
 }
 
-async fn status_json(State(context): State<Arc<Context>>, headers: HeaderMap) -> Result<Response, Refusal> {
+async fn status_json(State(context): State<Arc<AdminContext>>, headers: HeaderMap) -> Result<Response, Refusal> {
     context.access.check(&headers)?;
     Ok(context.render(|status| Json(status).into_response()).await)
 }
 
-async fn status_page(State(context): State<Arc<Context>>, headers: HeaderMap) -> Response {
+async fn status_page(State(context): State<Arc<AdminContext>>, headers: HeaderMap) -> Response {
     match context.access.check(&headers) {
         Ok(()) => page::response(),
         // A browser cannot add a token to a navigation. The page holds no data, and asks for one.

@@ -12,8 +12,8 @@ use http::{HeaderValue, request::Parts};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use reply::{Problem, Reply};
-use request::{Action, Target};
+use reply::{HttpProblem, Reply};
+use request::{Operation, RequestTarget};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
@@ -68,14 +68,14 @@ impl Caller {
     async fn respond(&self, request: &Parts) -> Reply {
         self.activity.note_greeting();
         self.activity.note_call();
-        let target = Target::of(request);
+        let target = RequestTarget::of(request);
         let trace = target.as_ref().ok().and_then(|target| {
             let (method, route) = target.action.method_and_route();
             let attributes = [("http.request.method", method), ("http.route", route)];
             Trace::call(Some(&request.headers), || format!("{method} {route}"), attributes)
         });
         let outcome = self.run(request, target, trace.as_ref()).await;
-        if let (Some(trace), Err(Problem::Error(error))) = (&trace, &outcome) {
+        if let (Some(trace), Err(HttpProblem::Error(error))) = (&trace, &outcome) {
             trace.note_errors([*error]);
         }
         let mut reply = outcome.unwrap_or_else(reply::problem);
@@ -91,12 +91,12 @@ impl Caller {
     async fn run(
         &self,
         request: &Parts,
-        target: Result<Target<'_>, Problem>,
+        target: Result<RequestTarget<'_>, HttpProblem>,
         trace: Option<&Trace>,
-    ) -> Result<Reply, Problem> {
+    ) -> Result<Reply, HttpProblem> {
         let peer = &self.peer;
         if self.refuses_foreign_pages && request::is_foreign(request) {
-            return Err(Problem::ForeignPage);
+            return Err(HttpProblem::ForeignPage);
         }
         let identity = peer.auth.identify(request.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes))?;
         let (target, _held) = (target?, peer.account.admit_calls(1, 1)?);
@@ -105,7 +105,7 @@ impl Caller {
         let policy_under = |grant| peer.auth.require(identity, grant).and_then(|()| peer.engine.policy(namespace));
         let (key, keys);
         let what = match target.action {
-            Action::Get | Action::Head => {
+            Operation::Get | Operation::Head => {
                 let policy = policy_under(Grant::Read(namespace))?;
                 let key = target.key(&policy.key)?;
                 let (gets, mut results) =
@@ -114,13 +114,13 @@ impl Caller {
                 let [result] = results;
                 return reply::row(result?, room, policy.http, request.headers.get_all(IF_NONE_MATCH));
             }
-            Action::Delete => {
+            Operation::Delete => {
                 key = target.key(&policy_under(Grant::Invalidate(namespace))?.key)?;
                 keys = [&*key];
                 Invalidation::Keys(&keys)
             }
-            Action::Flush => Invalidation::Namespace,
-            Action::Sync => Invalidation::Sync,
+            Operation::Flush => Invalidation::Namespace,
+            Operation::Sync => Invalidation::Sync,
         };
         Box::pin(invalidate(peer, identity, namespace, what)).await?;
         Ok(reply::done())

@@ -26,7 +26,7 @@ pub use deadline::within;
 pub use host::names_loopback;
 pub use invalidate::{Invalidation, invalidate};
 pub use listener::Inbound;
-pub use memory::{Account, CALL_BYTES, Held, Memory, Room};
+pub use memory::{Account, CALL_BYTES, Held, Memory, ReplyRoom};
 pub use open_files::OpenFiles;
 pub use peer::{Backend, Peer};
 pub use read::read;

@@ -14,7 +14,7 @@
 //! | [`redis`], [`telemetry`] | connections and key names; logs and traces |
 //! | [`config`] | files to checked values |
 //! | [`sql`] | reading a policy's SQL |
-//! | [`answer`], [`key`], [`entry`], [`policy`], [`error`], [`fence`], [`position`], [`status`], [`clock`], [`socket`], [`prefetch`] | the vocabulary, without I/O |
+//! | [`answer`], [`key`], [`entry`], [`policy`], [`error`], [`fence`], [`position`], [`status`], [`clock`], [`socket`], [`file_stamp`], [`prefetch`] | the vocabulary, without I/O |
 //!
 //! A miss goes through `engine/get.rs`, `engine/loader.rs`, `origin/source.rs` and `origin/attempt.rs`, and back.
 
@@ -28,6 +28,7 @@ pub mod engine;
 pub mod entry;
 pub mod error;
 pub mod fence;
+pub mod file_stamp;
 pub mod follow;
 pub mod grpc;
 pub mod http;

@@ -33,7 +33,7 @@ mod sizing;
 mod source;
 
 pub use batch::Fetched;
-pub use catalog::Table;
+pub use catalog::KeyedTable;
 pub(crate) use connect::mysql::{Server as MySqlServer, connect_for_binlog};
 pub(crate) use connect::postgres::{Login, Server as PostgresServer};
 pub use counters::QueryCounters;
@@ -42,5 +42,5 @@ pub(crate) use driver::postgres::PostgresConnection;
 pub use equality::of_mysql_collation as equality_of_mysql_collation;
 pub use file_version::{FileVersion, FileWatcher};
 pub use recheck::Purpose;
-pub use room::Room;
+pub use room::QueryRoom;
 pub use source::Source;

@@ -20,5 +20,5 @@ pub use client::Redis;
 pub use connection::{Connection, info_field};
 pub use failure::Failure;
 pub use link::Link;
-pub use names::{Kind, Names, SHARDS, Shard, ShardSet};
+pub use names::{NameKind, Names, SHARDS, Shard, ShardSet};
 pub use script::Script;

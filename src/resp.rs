@@ -14,7 +14,7 @@ mod wire;
 
 use crate::engine::Accepts;
 use crate::inbound::{Backend, Connection, Protocol};
-use session::Session;
+use session::RespSession;
 use std::io;
 
 pub struct Server {
@@ -28,6 +28,6 @@ impl Protocol for Server {
     fn serve(&self, connection: Connection) -> impl Future<Output = io::Result<()>> + Send + 'static {
         // A reply has no room for a mark.
         let accepts = Accepts { unverified: self.allow_unverified, ..Accepts::ANY_ROW };
-        Session::new(self.backend.peer(&connection.account), accepts, connection).run()
+        RespSession::new(self.backend.peer(&connection.account), accepts, connection).run()
     }
 }

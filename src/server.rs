@@ -14,7 +14,7 @@ use crate::{http, resp, telemetry};
 use futures_util::future::BoxFuture;
 use std::sync::Arc;
 use std::time::Duration;
-use tasks::Tasks;
+use tasks::ServerTasks;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -66,7 +66,7 @@ pub async fn run(
     let health = Health::not_ready().await;
     let (draining, stopped) = (CancellationToken::new(), CancellationToken::new());
 
-    let mut tasks = Tasks::default();
+    let mut tasks = ServerTasks::default();
     let admin = Admin {
         engine: engine.clone(),
         auth: config.auth.is_some().then(|| auth.clone()),

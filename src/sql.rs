@@ -9,7 +9,7 @@ mod text;
 mod tree;
 mod writer;
 
-pub use batch::{Batch, LABEL_COLUMN, Label};
+pub use batch::{BatchTemplate, LABEL_COLUMN, Label};
 pub use comparison::terms;
 pub use driver::Driver;
 pub use probe::Probe;

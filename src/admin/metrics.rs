@@ -12,7 +12,7 @@ use std::fmt;
 
 pub fn response(status: Status) -> Response {
     let mut registry = Registry::with_prefix("cachegate");
-    registry.register_collector(Box::new(Snapshot(status)));
+    registry.register_collector(Box::new(StatusMetrics(status)));
     let mut text = String::new();
     match prometheus_text::encode(&mut text, &registry) {
         Ok(()) => ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response(),
@@ -21,11 +21,11 @@ pub fn response(status: Status) -> Response {
 }
 
 #[derive(Debug)]
-struct Snapshot(Status);
+struct StatusMetrics(Status);
 
-impl Collector for Snapshot {
+impl Collector for StatusMetrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let out = &mut Output(encoder);
+        let out = &mut MetricOutput(encoder);
         replica(out, &self.0)?;
         calls(out, &self.0.namespaces)?;
         loads(out, &self.0.namespaces)?;
@@ -35,7 +35,7 @@ impl Collector for Snapshot {
     }
 }
 
-fn replica(out: &mut Output, status: &Status) -> fmt::Result {
+fn replica(out: &mut MetricOutput, status: &Status) -> fmt::Result {
     let (l1, refresh) = (status.l1, status.refresh);
     out.gauges("build_info", "Always 1; the label gives the version.", [([("version", &*status.version)], 1)])?;
     out.single("uptime_seconds", "Time since the process started.", ConstGauge::new(seconds(status.uptime_ms)))?;
@@ -55,7 +55,7 @@ fn replica(out: &mut Output, status: &Status) -> fmt::Result {
     out.gauge("refresh_queue_capacity", "Keys that may wait before callers run refreshes.", refresh.queue_capacity)
 }
 
-fn calls(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
+fn calls(out: &mut MetricOutput, namespaces: &[NamespaceStatus]) -> fmt::Result {
     let gets = namespaces.iter().flat_map(|namespace| {
         namespace
             .gets
@@ -95,7 +95,7 @@ fn calls(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
     out.counters("silent_changes", "Reloads that found another row although nobody had invalidated it.", changes)
 }
 
-fn loads(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
+fn loads(out: &mut MetricOutput, namespaces: &[NamespaceStatus]) -> fmt::Result {
     let queries = || namespaces.iter().map(|namespace| ([label(namespace)], namespace.queries));
     out.counters("origin_queries", "Queries sent to the origin.", field(queries(), |count| count.sent))?;
     out.counters("origin_failed_queries", "Queries that failed.", field(queries(), |count| count.failed))?;
@@ -109,7 +109,7 @@ fn loads(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
     out.counters("refreshes", "Refreshes, by who ran them.", refreshes)
 }
 
-fn bloom_filters(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Result {
+fn bloom_filters(out: &mut MetricOutput, namespaces: &[NamespaceStatus]) -> fmt::Result {
     let filters = || namespaces.iter().filter_map(|namespace| Some(([label(namespace)], namespace.bloom?)));
     out.gauges(
         "bloom_in_use",
@@ -124,7 +124,7 @@ fn bloom_filters(out: &mut Output, namespaces: &[NamespaceStatus]) -> fmt::Resul
     out.family("bloom_build_seconds", "Time that the Bloom filter took to build.", builds)
 }
 
-fn origins(out: &mut Output, origins: &[OriginStatus]) -> fmt::Result {
+fn origins(out: &mut MetricOutput, origins: &[OriginStatus]) -> fmt::Result {
     let each = |value: fn(&OriginStatus) -> u64| origins.iter().map(move |it| ([("origin", &*it.name)], value(it)));
     out.gauges("origin_breaker_open", "1 while the origin's breaker is open.", each(|it| it.breaker_open.into()))?;
     out.gauges("origin_connections_in_use", "Connections that run a query.", each(|it| it.connections_in_use))?;
@@ -152,7 +152,7 @@ fn origins(out: &mut Output, origins: &[OriginStatus]) -> fmt::Result {
     out.counters("follow_namespace_drops", "Changes that invalidated a whole namespace.", drops)
 }
 
-fn redis(out: &mut Output, redis: &RedisStatus) -> fmt::Result {
+fn redis(out: &mut MetricOutput, redis: &RedisStatus) -> fmt::Result {
     out.gauge("lease_held", "1 while this replica vouches for its cache.", redis.leased.into())?;
     out.gauge("replicas", "Replicas that hold a lease, as this one last saw.", redis.replicas.len() as u64)?;
     out.gauge("remembered_invalidations", "Invalidations that wait for Redis.", redis.remembered_invalidations)?;
@@ -167,9 +167,9 @@ fn redis(out: &mut Output, redis: &RedisStatus) -> fmt::Result {
     out.gauge("redis_max_clients", "Redis's maxclients; 0 if unknown.", redis.max_clients)
 }
 
-type Label<'a> = (&'static str, &'a str);
+type MetricLabel<'a> = (&'static str, &'a str);
 
-fn label(namespace: &NamespaceStatus) -> Label<'_> {
+fn label(namespace: &NamespaceStatus) -> MetricLabel<'_> {
     ("namespace", &namespace.name)
 }
 
@@ -181,9 +181,9 @@ fn field<L, T, V>(rows: impl IntoIterator<Item = (L, T)>, value: fn(T) -> V) -> 
     rows.into_iter().map(move |(labels, row)| (labels, value(row)))
 }
 
-struct Output<'a>(DescriptorEncoder<'a>);
+struct MetricOutput<'a>(DescriptorEncoder<'a>);
 
-impl Output<'_> {
+impl MetricOutput<'_> {
     fn single(&mut self, name: &str, help: &str, metric: impl EncodeMetric) -> fmt::Result {
         metric.encode(self.0.encode_descriptor(name, help, None, metric.metric_type())?)
     }
@@ -196,7 +196,7 @@ impl Output<'_> {
         &mut self,
         name: &str,
         help: &str,
-        rows: impl IntoIterator<Item = ([Label<'a>; N], impl EncodeMetric)>,
+        rows: impl IntoIterator<Item = ([MetricLabel<'a>; N], impl EncodeMetric)>,
     ) -> fmt::Result {
         let mut rows = rows.into_iter().peekable();
         let Some((_, first)) = rows.peek() else { return Ok(()) };
@@ -208,7 +208,7 @@ impl Output<'_> {
         &mut self,
         name: &str,
         help: &str,
-        rows: impl IntoIterator<Item = ([Label<'a>; N], u64)>,
+        rows: impl IntoIterator<Item = ([MetricLabel<'a>; N], u64)>,
     ) -> fmt::Result {
         self.family(name, help, field(rows, ConstGauge::new))
     }
@@ -217,7 +217,7 @@ impl Output<'_> {
         &mut self,
         name: &str,
         help: &str,
-        rows: impl IntoIterator<Item = ([Label<'a>; N], u64)>,
+        rows: impl IntoIterator<Item = ([MetricLabel<'a>; N], u64)>,
     ) -> fmt::Result {
         self.family(name, help, field(rows, ConstCounter::new))
     }

@@ -1,6 +1,6 @@
 //! `cachegate audit`.
 
-use super::client::Target;
+use super::client::ConnectionOptions;
 use super::output::{CommandError, counted, print_line, printable, progress_bar};
 use crate::engine::MAX_AUDIT_KEYS;
 use crate::pb::{AuditRequest, AuditResponse};
@@ -14,7 +14,7 @@ pub struct Args {
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=MAX_AUDIT_KEYS as i64))]
     keys: u32,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 pub async fn run(args: Args) -> Result<(), CommandError> {

@@ -3,7 +3,7 @@
 mod keys;
 mod tally;
 
-use super::client::{Client, Target, is_transient, positive_duration};
+use super::client::{Client, ConnectionOptions, is_transient, positive_duration};
 use super::output::{print, progress_bar};
 use crate::engine::MAX_GET_KEYS;
 use crate::pb::{BatchGetRequest, GetRequest, GetResponse};
@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 struct Run {

@@ -14,7 +14,7 @@ use tonic::{Code, Request, Status};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection (the bearer token is read from CACHEGATE_TOKEN)")]
-pub struct Target {
+pub struct ConnectionOptions {
     /// The gateway, as host:port or an http:// or https:// URL
     #[arg(long, env = "CACHEGATE_ADDR", default_value = "127.0.0.1:50051")]
     addr: String,
@@ -40,7 +40,7 @@ pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
     Some(parse_duration(text)?).filter(|duration| allowed.contains(duration)).ok_or("must be from 1ms to 365d")
 }
 
-impl Target {
+impl ConnectionOptions {
     /// A client with a connection of its own, which is made by the first call.
     pub fn client(&self) -> Result<Client, String> {
         Ok(Client { token: token()?, ..Client::new(self.endpoint()?, self.timeout) })

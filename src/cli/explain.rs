@@ -1,6 +1,6 @@
 //! `cachegate explain`.
 
-use super::client::Target;
+use super::client::ConnectionOptions;
 use super::output::{CommandError, print, printable};
 use crate::pb::{ExplainRequest, ExplainResponse, Row};
 use std::time::Duration;
@@ -13,7 +13,7 @@ pub struct Args {
     #[arg(allow_negative_numbers = true)]
     key: Option<String>,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 pub async fn run(args: Args) -> Result<(), CommandError> {

@@ -1,6 +1,6 @@
 //! `cachegate get`.
 
-use super::client::Target;
+use super::client::ConnectionOptions;
 use super::output::{label, print_line, printable};
 use crate::pb::{BatchGetRequest, GetResponse};
 
@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 pub async fn run(args: Args) -> Result<(), String> {

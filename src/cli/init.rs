@@ -8,7 +8,7 @@ use crate::config::{self, BreakerConfig, Config, DEFAULT_PUBLICATION, Driver, Fo
 use crate::entry::Value;
 use crate::follow;
 use crate::key::{KeyPart, KeyRules};
-use crate::origin::{Origin, Table};
+use crate::origin::{KeyedTable, Origin};
 use crate::policy::Policy;
 use crate::sql::quote;
 use existing::Existing;
@@ -88,13 +88,13 @@ fn about_following(obstacles: &[String], last_step: &str) -> String {
     format!("Call Invalidate after each change, or mend this and {last_step}:{listed}")
 }
 
-fn get_command(table: &Table, policy: &Policy) -> String {
+fn get_command(table: &KeyedTable, policy: &Policy) -> String {
     let key: Vec<_> = table.key.iter().map(|(column, _)| plain_name(column).to_uppercase()).collect();
     let key = if let [column] = &key[..] { column.clone() } else { format!("'[{}]'", key.join(",")) };
     format!("cachegate get {} {key}", policy.namespace)
 }
 
-async fn try_table(name: &str, config: &OriginConfig, table: &str) -> Result<(Table, Policy), String> {
+async fn try_table(name: &str, config: &OriginConfig, table: &str) -> Result<(KeyedTable, Policy), String> {
     let origin = Origin::new(name, &OriginConfig { timeout: TIMEOUT, ..config.clone() })?;
     let tried = tried_policy(&origin, name, table, config.driver).await.map_err(|problem| printable(&problem));
     origin.close().await;
@@ -107,7 +107,7 @@ async fn tried_policy(
     name: &str,
     written: &str,
     driver: Driver,
-) -> Result<(Table, Policy), String> {
+) -> Result<(KeyedTable, Policy), String> {
     let table = origin.table(written).await?;
     let policy = policy(&table, name, driver);
     let source = origin.source(Arc::new(policy.clone()), Arc::default());
@@ -153,7 +153,7 @@ fn patient(driver: Driver, url: Secret) -> OriginConfig {
     }
 }
 
-fn policy(table: &Table, origin: &str, driver: Driver) -> Policy {
+fn policy(table: &KeyedTable, origin: &str, driver: Driver) -> Policy {
     let composite = table.key.len() > 1;
     let names = if composite { part_names(table) } else { vec!["key".into()] };
     let named = || table.key.iter().zip(&names);
@@ -164,7 +164,7 @@ fn policy(table: &Table, origin: &str, driver: Driver) -> Policy {
 }
 
 /// The columns' own names, if each can be a parameter.
-fn part_names(table: &Table) -> Vec<String> {
+fn part_names(table: &KeyedTable) -> Vec<String> {
     let usable = table.key.iter().all(|(column, _)| config::is_identifier(column));
     let name =
         |(index, (column, _)): (usize, &(String, _))| if usable { column.clone() } else { format!("part{index}") };

@@ -1,6 +1,6 @@
 //! `cachegate invalidate`.
 
-use super::client::{Client, Target, is_transient};
+use super::client::{Client, ConnectionOptions, is_transient};
 use super::output::{counted, print_line};
 use crate::config::parse_duration;
 use crate::engine::MAX_INVALIDATE_KEYS;
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     retry_for: Duration,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 pub async fn run(args: Args) -> Result<(), String> {

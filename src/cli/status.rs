@@ -1,6 +1,6 @@
 //! `cachegate status`.
 
-use super::client::Target;
+use super::client::ConnectionOptions;
 use super::output::{percent, print, print_line, printable, table};
 use crate::pb::{NamespaceStatus, RedisStatus, StatusRequest, StatusResponse};
 use bytesize::ByteSize;
@@ -12,7 +12,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 pub async fn run(args: Args) -> Result<(), String> {

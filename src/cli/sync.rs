@@ -1,6 +1,6 @@
 //! `cachegate sync`.
 
-use super::client::Target;
+use super::client::ConnectionOptions;
 use super::output::print_line;
 use crate::pb::SyncRequest;
 
@@ -9,7 +9,7 @@ pub struct Args {
     /// Any namespace of the origin; every followed origin when left out
     namespace: Option<String>,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 pub async fn run(args: Args) -> Result<(), String> {

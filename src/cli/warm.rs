@@ -1,6 +1,6 @@
 //! `cachegate warm`.
 
-use super::client::Target;
+use super::client::ConnectionOptions;
 use super::output::{counted, print_line, progress_bar};
 use crate::pb::{WarmRequest, WarmResponse};
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ pub struct Args {
     /// The namespace, whose policy has a `warm.keys_query`
     namespace: String,
     #[command(flatten)]
-    target: Target,
+    target: ConnectionOptions,
 }
 
 pub async fn run(args: Args) -> Result<(), String> {

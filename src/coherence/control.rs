@@ -48,7 +48,7 @@ pub struct Parent {
 }
 
 /// What a replica tells Redis when it asks for a renewal.
-pub struct Report<'a> {
+pub struct RenewalReport<'a> {
     /// It is sent what follows this.
     pub position: Option<&'a Position>,
     /// The cursor to tell the others.
@@ -139,7 +139,7 @@ impl Control {
     }
 
     /// Asks for a renewal of the lease, and reads what is new.
-    pub async fn sync(&self, connection: &Connection, report: Report<'_>) -> Result<SyncReply, Failure> {
+    pub async fn sync(&self, connection: &Connection, report: RenewalReport<'_>) -> Result<SyncReply, Failure> {
         let (epoch, cursor) = report.position.map_or(("", 0), |from| (&*from.epoch, from.cursor));
         let knows_adopted = report.position.is_some_and(|from| !from.adopted.is_empty());
         let mut command = self.command(&SYNC);

@@ -1,12 +1,12 @@
 //! This replica as a member of the fleet: it publishes its declarations, reads the log, and renews its lease for as
 //! long as it keeps up.
 
-use super::control::{Control, Mark, Report, SyncReply};
+use super::control::{Control, Mark, RenewalReport, SyncReply};
 use super::declarations::Declarations;
 use super::log::{Changes, Record};
-use super::reader::{LogReader, Outcome};
+use super::reader::{LogReader, ReplyOutcome};
 use super::rules::{Rules, SharedRules};
-use super::settlement::{LONGEST_WAIT, Progress, Receipt, Settlement};
+use super::settlement::{LONGEST_WAIT, PrimaryProgress, Receipt, Settlement};
 use super::usage;
 use super::wake::{self, News};
 use crate::clock::Moment;
@@ -52,7 +52,7 @@ pub struct Coherence {
     link: Link,
     wake: Notify,
     /// It has a receiver while an Invalidate waits.
-    settled: watch::Sender<Progress>,
+    settled: watch::Sender<PrimaryProgress>,
     /// The epoch of the last append, or of the last try that was repeated.
     sent_under: Mutex<Arc<str>>,
     remembered: AtomicUsize,
@@ -69,7 +69,7 @@ impl Coherence {
             fence,
             rules,
             wake: Notify::new(),
-            settled: watch::Sender::new(Progress::none()),
+            settled: watch::Sender::new(PrimaryProgress::none()),
             sent_under: Mutex::default(),
             remembered: AtomicUsize::new(0),
             joined: CancellationToken::new(),
@@ -223,7 +223,7 @@ impl Coherence {
             _ => 0,
         };
         let (position, caught_up_at_ms) = (before.as_deref(), reader.caught_up_at_ms());
-        let report = Report { position, cursor: reported, caught_up_at_ms, digest: &current.digest };
+        let report = RenewalReport { position, cursor: reported, caught_up_at_ms, digest: &current.digest };
         let reply = self.control.sync(&connection, report).await?;
         let clock = RedisClock { millis: reply.now_ms, asked, answered: Moment::now() };
         let config_epoch = self.redis.confirm_primary(&connection).await?.unwrap_or(reply.config_epoch);
@@ -237,7 +237,7 @@ impl Coherence {
         if is_in_step && self.remembered.load(SeqCst) == 0 {
             reader.renew(&reply, asked);
         }
-        self.settled.send_replace(Progress::of(&reply, asked));
+        self.settled.send_replace(PrimaryProgress::of(&reply, asked));
         self.note(&reply, outcome);
         if !reply.declared {
             *declared = None;
@@ -285,17 +285,17 @@ impl Coherence {
     }
 
     /// Passes a renewal's news on to the status and the log.
-    fn note(&self, reply: &SyncReply, outcome: Outcome) {
+    fn note(&self, reply: &SyncReply, outcome: ReplyOutcome) {
         let (mut status, epoch) = (self.status.lock(), &*reply.epoch);
         status.replicas.clone_from(&reply.replicas);
         epoch.clone_into(&mut status.epoch);
         match outcome {
-            Outcome::Continued => {}
-            Outcome::FailedOver => {
+            ReplyOutcome::Continued => {}
+            ReplyOutcome::FailedOver => {
                 status.warm_failovers += 1;
                 tracing::info!(epoch, "Redis failed over or restarted, and this replica keeps its cache");
             }
-            Outcome::StartedOver => {
+            ReplyOutcome::StartedOver => {
                 status.resets += 1;
                 tracing::warn!(epoch, "Redis lost the log, or this replica fell behind it: L1 starts over");
             }

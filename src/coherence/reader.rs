@@ -13,7 +13,7 @@ const REMEMBERED_EPOCHS: usize = 64;
 
 /// What a reply meant for this replica's cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ReplyOutcome {
     /// It is the first, or the log goes on where the replica was.
     Continued,
     /// A new epoch, into which the replica took its cache.
@@ -67,15 +67,15 @@ impl<'a, Apply: Fn(Record)> LogReader<'a, Apply> {
     }
 
     /// Returns the new position too.
-    pub fn read(&mut self, reply: &SyncReply, clock: RedisClock) -> (Outcome, Arc<Position>) {
+    pub fn read(&mut self, reply: &SyncReply, clock: RedisClock) -> (ReplyOutcome, Arc<Position>) {
         let outcome = match self.fence.position() {
             None => {
                 self.start_over(reply, clock);
-                Outcome::Continued
+                ReplyOutcome::Continued
             }
             Some(before) if reply.continues => {
                 self.apply_entries(Position { clock, ..Position::clone(&before) }, reply);
-                Outcome::Continued
+                ReplyOutcome::Continued
             }
             Some(before) => self.leave(&before, reply, clock),
         };
@@ -88,7 +88,7 @@ impl<'a, Apply: Fn(Record)> LogReader<'a, Apply> {
     }
 
     /// The log no longer has what follows `before`.
-    fn leave(&mut self, before: &Position, reply: &SyncReply, clock: RedisClock) -> Outcome {
+    fn leave(&mut self, before: &Position, reply: &SyncReply, clock: RedisClock) -> ReplyOutcome {
         if before.epoch != reply.epoch {
             self.left_epochs.push_front(before.epoch.clone());
             self.left_epochs.truncate(REMEMBERED_EPOCHS);
@@ -98,11 +98,11 @@ impl<'a, Apply: Fn(Record)> LogReader<'a, Apply> {
         match descent {
             Some(descent) if Moment::now() < self.proof_until => {
                 self.fail_over(before, &descent, reply, clock);
-                Outcome::FailedOver
+                ReplyOutcome::FailedOver
             }
             _ => {
                 self.start_over(reply, clock);
-                Outcome::StartedOver
+                ReplyOutcome::StartedOver
             }
         }
     }
@@ -206,8 +206,8 @@ mod tests {
         reader.renew(&first_reply("a", None), now);
 
         let mut enter = |epoch, parent| reader.read(&first_reply(epoch, parent), clock).0;
-        assert!(enter("b", Some("a")) == Outcome::FailedOver);
-        assert!(enter("c", None) == Outcome::StartedOver);
-        assert!(enter("d", Some("c")) == Outcome::StartedOver);
+        assert!(enter("b", Some("a")) == ReplyOutcome::FailedOver);
+        assert!(enter("c", None) == ReplyOutcome::StartedOver);
+        assert!(enter("d", Some("c")) == ReplyOutcome::StartedOver);
     }
 }

@@ -30,14 +30,14 @@ pub enum Settlement {
 }
 
 /// What the primary said at a renewal.
-pub struct Progress {
+pub struct PrimaryProgress {
     /// Every replica with a lease has applied the log up to here.
     settled: Mark,
     guarded: bool,
     asked: Moment,
 }
 
-impl Progress {
+impl PrimaryProgress {
     pub fn none() -> Self {
         Self { settled: Mark::default(), guarded: true, asked: Moment::LONG_AGO }
     }

@@ -1,39 +1,27 @@
 //! The folder of policies: which files it has, what each said when last read, and the last good policy of each.
 
 use super::policy::{self, OriginDrivers, Unlinked};
-use super::problems::{Place, Problems, suggest};
+use super::problems::{FieldPlace, Problems, suggest};
 use super::scalar::{NAME_RULE, is_name};
 use super::yaml;
+use crate::file_stamp::FileStamp;
 use crate::key::{KeyRules, KeyType};
 use crate::policy::{Policy, Scope};
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// Changes whenever a file's content may have. Links are followed, so a ConfigMap's swap shows as another inode.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp {
-    inode: u64,
-    length: u64,
-    /// Unlike the time of modification, no tool can set this back.
-    changed: (i64, i64),
+/// `None` for what is not a regular file. Links are followed.
+fn stamp_of(file: &Path) -> Option<FileStamp> {
+    fs::metadata(file).ok().filter(fs::Metadata::is_file).as_ref().map(FileStamp::of)
 }
 
-impl Stamp {
-    /// `None` for what is not a regular file.
-    fn of(file: &Path) -> Option<Self> {
-        let found = fs::metadata(file).ok().filter(fs::Metadata::is_file)?;
-        Some(Self { inode: found.ino(), length: found.len(), changed: (found.ctime(), found.ctime_nsec()) })
-    }
-}
-
-type Listing = BTreeMap<OsString, Option<Stamp>>;
+type Listing = BTreeMap<OsString, Option<FileStamp>>;
 
 struct File {
     /// `None` if reading failed, so that it is tried again.
-    stamp: Option<Stamp>,
+    stamp: Option<FileStamp>,
     parsed: Option<Unlinked>,
     problems: Vec<String>,
 }
@@ -85,7 +73,7 @@ impl Folder {
             let current = stamp.is_some() && self.files.get(name).is_some_and(|file| file.stamp == *stamp);
             if !current && before.get(name) == Some(stamp) {
                 let file = self.read(name);
-                if Stamp::of(&self.path.join(name)) == *stamp {
+                if stamp_of(&self.path.join(name)) == *stamp {
                     self.files.insert(name.clone(), file);
                     changed = true;
                 }
@@ -111,7 +99,8 @@ impl Folder {
             for (name, file) in &files {
                 let mut problems = Problems::new(&self.path.join(name));
                 if files.len() > 1 {
-                    problems.add(&Place::default(), "another file has this name with a different ending; keep one");
+                    problems
+                        .add(&FieldPlace::default(), "another file has this name with a different ending; keep one");
                 }
                 if let Some(parsed) = &file.parsed {
                     check_links(parsed, &keys, &mut problems);
@@ -134,7 +123,7 @@ impl Folder {
         let listing = fs::read_dir(&self.path).and_then(|entries| {
             let names = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
             let names = names.into_iter().filter(|name| is_policy_file(Path::new(name)));
-            Ok(names.map(|name| (name.clone(), Stamp::of(&self.path.join(name)))).collect())
+            Ok(names.map(|name| (name.clone(), stamp_of(&self.path.join(name)))).collect())
         });
         let describe = |error| format!("{}: cannot read `namespaces_dir`: {error}", self.path.display());
         self.listing_problem = listing.as_ref().err().map(describe);
@@ -145,15 +134,16 @@ impl Folder {
         let (path, namespace) = (self.path.join(name), namespace_of(name));
         let mut problems = Problems::new(&path);
         if !is_name(&namespace) {
-            problems.add(&Place::default(), format!("the file's name is its namespace, which must be {NAME_RULE}"));
+            problems
+                .add(&FieldPlace::default(), format!("the file's name is its namespace, which must be {NAME_RULE}"));
         }
-        let stamp = Stamp::of(&path);
+        let stamp = stamp_of(&path);
         let bytes =
             stamp.ok_or_else(|| io::Error::other("it is no file, or a link to none")).and_then(|_| yaml::read(&path));
         let (stamp, parsed) = match bytes {
             Ok(bytes) => (stamp, policy::parse(&namespace, &bytes, &self.origins, &mut problems)),
             Err(error) => {
-                problems.add(&Place::default(), format!("cannot read the file: {error}"));
+                problems.add(&FieldPlace::default(), format!("cannot read the file: {error}"));
                 (None, None)
             }
         };

@@ -3,7 +3,7 @@
 use super::checked::Checked;
 use super::environment::Variables;
 use super::policy::OriginDrivers;
-use super::problems::{Place, Problems};
+use super::problems::{FieldPlace, Problems};
 use super::scalar::is_name;
 use super::settings::{
     BreakerConfig, ClientConfig, Config, ConnectionsConfig, FollowConfig, OriginConfig, RedisConfig, RedisTls,
@@ -16,33 +16,33 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub struct Read {
+pub struct ReadConfig {
     /// Of use only if no problem was found. The other fields let the policies be checked either way.
     pub config: Config,
     pub namespaces_dir: Option<PathBuf>,
     pub origin_drivers: OriginDrivers,
 }
 
-pub fn read(file: &Path, variables: Variables, problems: &mut Problems) -> Option<Read> {
+pub fn read(file: &Path, variables: Variables, problems: &mut Problems) -> Option<ReadConfig> {
     let (bytes, file) = yaml::read(file)
         .and_then(|bytes| Ok((bytes, std::path::absolute(file)?)))
-        .map_err(|error| problems.add(&Place::default(), format!("cannot read the file: {error}")))
+        .map_err(|error| problems.add(&FieldPlace::default(), format!("cannot read the file: {error}")))
         .ok()?;
     let root = Checked::parse(&bytes, fields::GATEWAY, Some(variables), problems)?;
-    let mut reader = Reader { folder: file.parent()?, problems };
+    let mut reader = ConfigReader { folder: file.parent()?, problems };
     let config = reader.config(&root);
     let origins = root.at("origins").children().iter();
     let driver = |name: &String| config.origins.get(name).map(|origin| origin.driver);
     let origin_drivers = origins.map(|origin| (origin.name.clone(), driver(&origin.name))).collect();
-    Some(Read { namespaces_dir: reader.path(root.at("namespaces_dir")), origin_drivers, config })
+    Some(ReadConfig { namespaces_dir: reader.path(root.at("namespaces_dir")), origin_drivers, config })
 }
 
-struct Reader<'a> {
+struct ConfigReader<'a> {
     folder: &'a Path,
     problems: &'a mut Problems,
 }
 
-impl Reader<'_> {
+impl ConfigReader<'_> {
     fn config(&mut self, root: &Checked) -> Config {
         let address = |field: &Checked| field.value().unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
         let loopback = self.listens_only_on_loopback(root);

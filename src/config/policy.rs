@@ -3,7 +3,7 @@
 use super::checked::Checked;
 use super::fields;
 use super::key::key_rules;
-use super::problems::{Place, Problems, suggest};
+use super::problems::{FieldPlace, Problems, suggest};
 use crate::key::KeyRules;
 use crate::policy::{BloomPolicy, FollowPolicy, HttpPolicy, InvalidateWith, Policy, Rebuild, ResultShape, WarmPolicy};
 use crate::sql::{Driver, TOO_MANY_OPERATORS, check_parameters};
@@ -18,7 +18,7 @@ pub struct Unlinked {
     /// Of use only if no problem was found.
     pub policy: Policy,
     /// Where each of those rules stands.
-    pub rule_places: Vec<Place>,
+    pub rule_places: Vec<FieldPlace>,
 }
 
 pub fn parse(namespace: &str, bytes: &[u8], origins: &OriginDrivers, problems: &mut Problems) -> Option<Unlinked> {

@@ -4,14 +4,14 @@ use std::path::Path;
 
 /// Where a value stands in its file.
 #[derive(Clone, Debug, Default)]
-pub struct Place {
+pub struct FieldPlace {
     /// Zero for the file as a whole.
     pub line: usize,
     /// Such as `auth.clients[0].token`.
     pub field: String,
 }
 
-impl Place {
+impl FieldPlace {
     pub fn line(line: usize) -> Self {
         Self { line, field: String::new() }
     }
@@ -29,7 +29,7 @@ impl Place {
 /// Messages never repeat a config's values: a slip of the hand can put a secret in any field.
 pub struct Problems {
     file: String,
-    found: Vec<(Place, String)>,
+    found: Vec<(FieldPlace, String)>,
     /// Fields whose value is not known, and so cannot be wrong.
     excused: Vec<String>,
 }
@@ -39,13 +39,13 @@ impl Problems {
         Self { file: file.display().to_string().replace(char::is_control, "?"), found: Vec::new(), excused: Vec::new() }
     }
 
-    pub fn add(&mut self, place: &Place, message: impl Into<String>) {
+    pub fn add(&mut self, place: &FieldPlace, message: impl Into<String>) {
         if !self.excused.contains(&place.field) {
             self.found.push((place.clone(), message.into()));
         }
     }
 
-    pub fn excuse(&mut self, place: &Place) {
+    pub fn excuse(&mut self, place: &FieldPlace) {
         self.excused.push(place.field.clone());
         self.excused.dedup();
     }

@@ -1,7 +1,7 @@
 //! The tables of fields as JSON Schema, for editors, and as Markdown, for the manual.
 
 use super::fields;
-use super::spec::{BOOL, Field, Kind, LeftOut, Scalar};
+use super::spec::{BOOL, Field, FieldKind, LeftOut, Scalar};
 use serde_json::{Map, Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -24,29 +24,29 @@ impl FileKind {
     pub fn json_schema(self) -> String {
         let title = if self == Self::Config { "cachegate config" } else { "cachegate policy" };
         let head = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": title});
-        format!("{:#}\n", merged(head, self.schema(Kind::Section(self.fields()))))
+        format!("{:#}\n", merged(head, self.schema(FieldKind::Section(self.fields()))))
     }
 
     /// A table with a row for each field.
     pub fn markdown(self) -> String {
         let mut table = "| Field | Value | Default | Meaning |\n| --- | --- | --- | --- |\n".to_owned();
-        add_rows(&mut table, "", Kind::Section(self.fields()));
+        add_rows(&mut table, "", FieldKind::Section(self.fields()));
         table
     }
 
-    fn schema(self, kind: Kind) -> Value {
+    fn schema(self, kind: FieldKind) -> Value {
         match kind {
-            Kind::Json => json!({}),
-            Kind::ScalarOrNull => json!({"type": ["string", "integer", "boolean"]}),
-            Kind::Scalar(scalar @ (Scalar::Bool | Scalar::Int(..))) if self == Self::Config => {
+            FieldKind::Json => json!({}),
+            FieldKind::ScalarOrNull => json!({"type": ["string", "integer", "boolean"]}),
+            FieldKind::Scalar(scalar @ (Scalar::Bool | Scalar::Int(..))) if self == Self::Config => {
                 json!({"anyOf": [scalar_schema(scalar), {"type": "string", "pattern": "\\$\\{"}]})
             }
-            Kind::Scalar(scalar) => scalar_schema(scalar),
-            Kind::List(item) => json!({"type": "array", "items": self.schema(*item)}),
-            Kind::Named(each) => json!({"type": "object", "additionalProperties": self.schema(*each)}),
-            Kind::WordOr(word, other) => json!({"anyOf": [{"const": word}, self.schema(*other)]}),
-            Kind::Switch(fields) => json!({"anyOf": [self.schema(BOOL), self.schema(Kind::Section(fields))]}),
-            Kind::Section(fields) => {
+            FieldKind::Scalar(scalar) => scalar_schema(scalar),
+            FieldKind::List(item) => json!({"type": "array", "items": self.schema(*item)}),
+            FieldKind::Named(each) => json!({"type": "object", "additionalProperties": self.schema(*each)}),
+            FieldKind::WordOr(word, other) => json!({"anyOf": [{"const": word}, self.schema(*other)]}),
+            FieldKind::Switch(fields) => json!({"anyOf": [self.schema(BOOL), self.schema(FieldKind::Section(fields))]}),
+            FieldKind::Section(fields) => {
                 let properties: Map<_, _> =
                     fields.iter().map(|field| (field.name.into(), self.property(field))).collect();
                 let required = fields.iter().filter(|field| field.when_left_out == LeftOut::Refused);
@@ -99,13 +99,13 @@ fn scalar_schema(scalar: Scalar) -> Value {
     }
 }
 
-fn add_rows(table: &mut String, path: &str, kind: Kind) {
+fn add_rows(table: &mut String, path: &str, kind: FieldKind) {
     match kind {
-        Kind::Scalar(_) | Kind::Json | Kind::ScalarOrNull => {}
-        Kind::List(item) => add_rows(table, &format!("{path}[]"), *item),
-        Kind::Named(each) => add_rows(table, &format!("{path}.NAME"), *each),
-        Kind::WordOr(_, other) => add_rows(table, path, *other),
-        Kind::Section(fields) | Kind::Switch(fields) => {
+        FieldKind::Scalar(_) | FieldKind::Json | FieldKind::ScalarOrNull => {}
+        FieldKind::List(item) => add_rows(table, &format!("{path}[]"), *item),
+        FieldKind::Named(each) => add_rows(table, &format!("{path}.NAME"), *each),
+        FieldKind::WordOr(_, other) => add_rows(table, path, *other),
+        FieldKind::Section(fields) | FieldKind::Switch(fields) => {
             for field in fields {
                 let path = if path.is_empty() { field.name.to_owned() } else { format!("{path}.{}", field.name) };
                 let default = match field.when_left_out {
@@ -120,23 +120,23 @@ fn add_rows(table: &mut String, path: &str, kind: Kind) {
     }
 }
 
-fn describe(kind: Kind) -> String {
+fn describe(kind: FieldKind) -> String {
     match kind {
-        Kind::Json => "any".into(),
-        Kind::ScalarOrNull => "one value, or `null`".into(),
-        Kind::List(_) => "list".into(),
-        Kind::Named(_) | Kind::Section(_) => "mapping".into(),
-        Kind::Switch(_) => "boolean or mapping".into(),
-        Kind::WordOr(word, other) => format!("{}, or `{word}`", describe(*other)),
-        Kind::Scalar(Scalar::Text | Scalar::Verbatim) => "text".into(),
-        Kind::Scalar(Scalar::Name) => "name".into(),
-        Kind::Scalar(Scalar::Bool) => "boolean".into(),
-        Kind::Scalar(Scalar::Address) => "IP:port".into(),
-        Kind::Scalar(Scalar::Int(least, _)) if least < 0 => "64-bit integer".into(),
-        Kind::Scalar(Scalar::Int(least, most)) => format!("{least} to {most}"),
-        Kind::Scalar(Scalar::Duration(least, most) | Scalar::Size(least, most) | Scalar::Share(least, most)) => {
+        FieldKind::Json => "any".into(),
+        FieldKind::ScalarOrNull => "one value, or `null`".into(),
+        FieldKind::List(_) => "list".into(),
+        FieldKind::Named(_) | FieldKind::Section(_) => "mapping".into(),
+        FieldKind::Switch(_) => "boolean or mapping".into(),
+        FieldKind::WordOr(word, other) => format!("{}, or `{word}`", describe(*other)),
+        FieldKind::Scalar(Scalar::Text | Scalar::Verbatim) => "text".into(),
+        FieldKind::Scalar(Scalar::Name) => "name".into(),
+        FieldKind::Scalar(Scalar::Bool) => "boolean".into(),
+        FieldKind::Scalar(Scalar::Address) => "IP:port".into(),
+        FieldKind::Scalar(Scalar::Int(least, _)) if least < 0 => "64-bit integer".into(),
+        FieldKind::Scalar(Scalar::Int(least, most)) => format!("{least} to {most}"),
+        FieldKind::Scalar(Scalar::Duration(least, most) | Scalar::Size(least, most) | Scalar::Share(least, most)) => {
             format!("{least} to {most}")
         }
-        Kind::Scalar(Scalar::Choice(words)) => format!("`{}`", words.join("`, `")),
+        FieldKind::Scalar(Scalar::Choice(words)) => format!("`{}`", words.join("`, `")),
     }
 }

@@ -3,7 +3,7 @@
 #[derive(Clone, Copy)]
 pub struct Field {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: FieldKind,
     pub when_left_out: LeftOut,
     /// Markdown, for the manual and the JSON Schema.
     pub about: &'static str,
@@ -20,18 +20,18 @@ pub enum LeftOut {
 }
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum FieldKind {
     Scalar(Scalar),
     /// Any value, kept as compact JSON.
     Json,
     /// One value, kept as written. Here `null` is a value, and does not leave the field out.
     ScalarOrNull,
-    List(&'static Kind),
+    List(&'static FieldKind),
     /// A mapping whose names the user chooses.
-    Named(&'static Kind),
+    Named(&'static FieldKind),
     Section(&'static [Field]),
     /// One fixed word in place of a value.
-    WordOr(&'static str, &'static Kind),
+    WordOr(&'static str, &'static FieldKind),
     /// A section, for which `true` stands with its defaults. `false` leaves it out.
     Switch(&'static [Field]),
 }
@@ -53,44 +53,44 @@ pub enum Scalar {
     Choice(&'static [&'static str]),
 }
 
-pub const fn required(name: &'static str, kind: Kind, about: &'static str) -> Field {
+pub const fn required(name: &'static str, kind: FieldKind, about: &'static str) -> Field {
     Field { name, kind, when_left_out: LeftOut::Refused, about }
 }
 
-pub const fn optional(name: &'static str, kind: Kind, about: &'static str) -> Field {
+pub const fn optional(name: &'static str, kind: FieldKind, about: &'static str) -> Field {
     Field { name, kind, when_left_out: LeftOut::Unset, about }
 }
 
-pub const fn default(name: &'static str, kind: Kind, value: &'static str, about: &'static str) -> Field {
+pub const fn default(name: &'static str, kind: FieldKind, value: &'static str, about: &'static str) -> Field {
     Field { name, kind, when_left_out: LeftOut::Default(value), about }
 }
 
 pub const fn group(name: &'static str, fields: &'static [Field], about: &'static str) -> Field {
-    Field { name, kind: Kind::Section(fields), when_left_out: LeftOut::Defaults, about }
+    Field { name, kind: FieldKind::Section(fields), when_left_out: LeftOut::Defaults, about }
 }
 
-pub const TEXT: Kind = Kind::Scalar(Scalar::Text);
-pub const VERBATIM: Kind = Kind::Scalar(Scalar::Verbatim);
-pub const NAME: Kind = Kind::Scalar(Scalar::Name);
-pub const BOOL: Kind = Kind::Scalar(Scalar::Bool);
-pub const ADDRESS: Kind = Kind::Scalar(Scalar::Address);
+pub const TEXT: FieldKind = FieldKind::Scalar(Scalar::Text);
+pub const VERBATIM: FieldKind = FieldKind::Scalar(Scalar::Verbatim);
+pub const NAME: FieldKind = FieldKind::Scalar(Scalar::Name);
+pub const BOOL: FieldKind = FieldKind::Scalar(Scalar::Bool);
+pub const ADDRESS: FieldKind = FieldKind::Scalar(Scalar::Address);
 
-pub const fn int(least: i128, most: i128) -> Kind {
-    Kind::Scalar(Scalar::Int(least, most))
+pub const fn int(least: i128, most: i128) -> FieldKind {
+    FieldKind::Scalar(Scalar::Int(least, most))
 }
 
-pub const fn duration(least: &'static str, most: &'static str) -> Kind {
-    Kind::Scalar(Scalar::Duration(least, most))
+pub const fn duration(least: &'static str, most: &'static str) -> FieldKind {
+    FieldKind::Scalar(Scalar::Duration(least, most))
 }
 
-pub const fn size(least: &'static str, most: &'static str) -> Kind {
-    Kind::Scalar(Scalar::Size(least, most))
+pub const fn size(least: &'static str, most: &'static str) -> FieldKind {
+    FieldKind::Scalar(Scalar::Size(least, most))
 }
 
-pub const fn share(least: &'static str, most: &'static str) -> Kind {
-    Kind::Scalar(Scalar::Share(least, most))
+pub const fn share(least: &'static str, most: &'static str) -> FieldKind {
+    FieldKind::Scalar(Scalar::Share(least, most))
 }
 
-pub const fn choice(words: &'static [&'static str]) -> Kind {
-    Kind::Scalar(Scalar::Choice(words))
+pub const fn choice(words: &'static [&'static str]) -> FieldKind {
+    FieldKind::Scalar(Scalar::Choice(words))
 }

@@ -1,6 +1,6 @@
 //! YAML as a tree that keeps line numbers and each scalar's text, so that the field decides what `010` or `no` means.
 
-use super::problems::{Place, Problems};
+use super::problems::{FieldPlace, Problems};
 use super::scalar::is_name;
 use granit_parser::{Event, Parser, ScalarStyle, ScanError};
 use std::collections::{HashMap, HashSet};
@@ -14,42 +14,42 @@ const MAX_DEPTH: usize = 32;
 const MAX_COPIED_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct YamlNode {
     pub line: usize,
-    pub shape: Shape,
+    pub shape: NodeShape,
 }
 
 #[derive(Clone, Debug)]
-pub enum Shape {
+pub enum NodeShape {
     Null,
     Scalar { text: String, quoted: bool },
-    List(Vec<Node>),
-    Map(Vec<Entry>),
+    List(Vec<YamlNode>),
+    Map(Vec<MapEntry>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct MapEntry {
     pub name: String,
     pub line: usize,
-    pub value: Node,
+    pub value: YamlNode,
 }
 
-impl Node {
+impl YamlNode {
     fn bytes(&self) -> usize {
-        size_of::<Entry>()
+        size_of::<MapEntry>()
             + match &self.shape {
-                Shape::Null => 0,
-                Shape::Scalar { text, .. } => text.len(),
-                Shape::List(items) => items.iter().map(Node::bytes).sum(),
-                Shape::Map(entries) => entries.iter().map(|entry| entry.name.len() + entry.value.bytes()).sum(),
+                NodeShape::Null => 0,
+                NodeShape::Scalar { text, .. } => text.len(),
+                NodeShape::List(items) => items.iter().map(YamlNode::bytes).sum(),
+                NodeShape::Map(entries) => entries.iter().map(|entry| entry.name.len() + entry.value.bytes()).sum(),
             }
     }
 
     fn depth(&self) -> usize {
         match &self.shape {
-            Shape::Null | Shape::Scalar { .. } => 0,
-            Shape::List(items) => 1 + items.iter().map(Node::depth).max().unwrap_or(0),
-            Shape::Map(entries) => 1 + entries.iter().map(|entry| entry.value.depth()).max().unwrap_or(0),
+            NodeShape::Null | NodeShape::Scalar { .. } => 0,
+            NodeShape::List(items) => 1 + items.iter().map(YamlNode::depth).max().unwrap_or(0),
+            NodeShape::Map(entries) => 1 + entries.iter().map(|entry| entry.value.depth()).max().unwrap_or(0),
         }
     }
 }
@@ -61,7 +61,7 @@ pub fn read(file: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// The file's one document.
-pub fn parse(bytes: &[u8], problems: &mut Problems) -> Option<Node> {
+pub fn parse(bytes: &[u8], problems: &mut Problems) -> Option<YamlNode> {
     let document = match str::from_utf8(bytes) {
         Ok(text) => Builder::new(text, problems).and_then(Builder::document),
         Err(error) => {
@@ -69,7 +69,7 @@ pub fn parse(bytes: &[u8], problems: &mut Problems) -> Option<Node> {
             Err((line, "this is not UTF-8; save the file as UTF-8".into()))
         }
     };
-    document.map_err(|(line, message)| problems.add(&Place::line(line), message)).ok()
+    document.map_err(|(line, message)| problems.add(&FieldPlace::line(line), message)).ok()
 }
 
 /// A line and a message, after which nothing more can be read.
@@ -93,7 +93,7 @@ fn syntax_error(text: &str, error: &ScanError) -> Fatal {
 
 struct Builder<'a> {
     events: std::vec::IntoIter<(Event<'a>, usize)>,
-    anchors: HashMap<usize, Node>,
+    anchors: HashMap<usize, YamlNode>,
     copied: usize,
     problems: &'a mut Problems,
 }
@@ -110,8 +110,8 @@ impl<'a> Builder<'a> {
         Ok(Self { events: events.into_iter(), anchors: HashMap::new(), copied: 0, problems })
     }
 
-    fn document(mut self) -> Result<Node, Fatal> {
-        let mut documents = self.children(0)?.into_iter().filter(|node| !matches!(node.shape, Shape::Null));
+    fn document(mut self) -> Result<YamlNode, Fatal> {
+        let mut documents = self.children(0)?.into_iter().filter(|node| !matches!(node.shape, NodeShape::Null));
         match (documents.next(), documents.next()) {
             (None, _) => Err((1, "the file is empty".into())),
             (Some(document), None) => Ok(document),
@@ -120,7 +120,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The nodes up to the end of the enclosing collection.
-    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Fatal> {
+    fn children(&mut self, depth: usize) -> Result<Vec<YamlNode>, Fatal> {
         let mut nodes = Vec::new();
         while let Some((event, line)) = self.events.next().filter(|(event, _)| event.is_node()) {
             nodes.push(self.node(event, line, depth)?);
@@ -128,9 +128,9 @@ impl<'a> Builder<'a> {
         Ok(nodes)
     }
 
-    fn node(&mut self, event: Event, line: usize, depth: usize) -> Result<Node, Fatal> {
+    fn node(&mut self, event: Event, line: usize, depth: usize) -> Result<YamlNode, Fatal> {
         let aliased = event.alias_id().and_then(|id| self.anchors.get(&id));
-        if depth + aliased.map_or(0, Node::depth) > MAX_DEPTH {
+        if depth + aliased.map_or(0, YamlNode::depth) > MAX_DEPTH {
             return Err((line, format!("values are nested more than {MAX_DEPTH} deep")));
         }
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
@@ -141,15 +141,15 @@ impl<'a> Builder<'a> {
                 let quoted = !matches!(style, ScalarStyle::Plain { .. })
                     || tag.as_ref().is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
                 match &**value {
-                    "" | "~" | "null" | "Null" | "NULL" if !quoted => Shape::Null,
-                    text => Shape::Scalar { text: text.into(), quoted },
+                    "" | "~" | "null" | "Null" | "NULL" if !quoted => NodeShape::Null,
+                    text => NodeShape::Scalar { text: text.into(), quoted },
                 }
             }
-            Event::SequenceStart { .. } => Shape::List(self.children(depth + 1)?),
-            Event::MappingStart { .. } => Shape::Map(self.entries(depth + 1)?),
+            Event::SequenceStart { .. } => NodeShape::List(self.children(depth + 1)?),
+            Event::MappingStart { .. } => NodeShape::Map(self.entries(depth + 1)?),
             _ => aliased.ok_or((line, "this alias stands inside its own anchor".to_owned()))?.shape.clone(),
         };
-        let node = Node { line, shape };
+        let node = YamlNode { line, shape };
         if event.is_alias() || event.anchor_id().is_some() {
             self.copied += node.bytes();
             if self.copied > MAX_COPIED_BYTES {
@@ -160,24 +160,24 @@ impl<'a> Builder<'a> {
         Ok(node)
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Fatal> {
+    fn entries(&mut self, depth: usize) -> Result<Vec<MapEntry>, Fatal> {
         let mut nodes = self.children(depth)?.into_iter();
         let (mut entries, mut merged, mut names) = (Vec::new(), Vec::new(), HashSet::new());
-        while let (Some(Node { line, shape }), Some(value)) = (nodes.next(), nodes.next()) {
-            let Shape::Scalar { text: name, quoted } = shape else {
+        while let (Some(YamlNode { line, shape }), Some(value)) = (nodes.next(), nodes.next()) {
+            let NodeShape::Scalar { text: name, quoted } = shape else {
                 return Err((line, "a field's name must be text".into()));
             };
             if name == "<<" && !quoted {
-                merged.extend(if let Shape::List(sources) = value.shape { sources } else { vec![value] });
+                merged.extend(if let NodeShape::List(sources) = value.shape { sources } else { vec![value] });
             } else if names.insert(name.clone()) {
-                entries.push(Entry { name, line, value });
+                entries.push(MapEntry { name, line, value });
             } else {
                 let field = if is_name(&name) { name } else { String::new() };
-                self.problems.add(&Place { line, field }, "this field is given twice");
+                self.problems.add(&FieldPlace { line, field }, "this field is given twice");
             }
         }
         for source in merged {
-            let Shape::Map(inherited) = source.shape else {
+            let NodeShape::Map(inherited) = source.shape else {
                 return Err((source.line, "`<<` takes a mapping, or a list of them".into()));
             };
             entries.extend(inherited.into_iter().filter(|entry| names.insert(entry.name.clone())));
@@ -186,20 +186,22 @@ impl<'a> Builder<'a> {
     }
 }
 
-impl Node {
+impl YamlNode {
     /// Compact JSON. Numbers keep the digits they were written with.
     pub fn to_json(&self) -> String {
         let string = |text: &str| serde_json::Value::from(text).to_string();
         match &self.shape {
-            Shape::Null => "null".into(),
-            Shape::Scalar { text, quoted: false } => match text.as_str() {
+            NodeShape::Null => "null".into(),
+            NodeShape::Scalar { text, quoted: false } => match text.as_str() {
                 "true" | "True" | "TRUE" | "false" | "False" | "FALSE" => text.to_lowercase(),
                 _ if text.parse::<serde_json::Number>().is_ok() => text.clone(),
                 _ => string(text),
             },
-            Shape::Scalar { text, .. } => string(text),
-            Shape::List(items) => format!("[{}]", items.iter().map(Node::to_json).collect::<Vec<_>>().join(",")),
-            Shape::Map(entries) => {
+            NodeShape::Scalar { text, .. } => string(text),
+            NodeShape::List(items) => {
+                format!("[{}]", items.iter().map(YamlNode::to_json).collect::<Vec<_>>().join(","))
+            }
+            NodeShape::Map(entries) => {
                 let members = entries.iter().map(|entry| format!("{}:{}", string(&entry.name), entry.value.to_json()));
                 format!("{{{}}}", members.collect::<Vec<_>>().join(","))
             }

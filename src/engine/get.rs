@@ -42,7 +42,7 @@ pub async fn get(
         lookup.named().emit_l1_spans(trace, gets, lookup.results(), began);
     }
     if outcome.is_ok() && !lookup.is_done() {
-        let mut waiting = Waiting { lookup: &mut lookup, call, began, visits: Vec::new(), is_measured: false };
+        let mut waiting = WaitingCall { lookup: &mut lookup, call, began, visits: Vec::new(), is_measured: false };
         // Boxed, to keep the future of a hit small.
         let loading = Box::pin(async move {
             let outcome = waiting.load(gets.len(), memory, room).await;
@@ -56,7 +56,7 @@ pub async fn get(
 }
 
 /// A call that has missed.
-struct Waiting<'w, 'a> {
+struct WaitingCall<'w, 'a> {
     lookup: &'w mut Lookup<'a>,
     call: Call<'w>,
     began: Moment,
@@ -73,7 +73,7 @@ enum Gathered {
     NoRoom(usize),
 }
 
-impl Waiting<'_, '_> {
+impl WaitingCall<'_, '_> {
     /// Where the rows outgrow the room there is, it lets them go, waits for more, and starts again.
     async fn load(&mut self, keys: usize, memory: &Arc<RowMemory>, room: &mut RowRoom) -> Result<(), CallError> {
         loop {

@@ -19,7 +19,7 @@ use crate::status::RedisStatus;
 use crate::telemetry::Throttle;
 use deferred::Deferred;
 use parking_lot::Mutex;
-use queue::{Batch, Queue};
+use queue::{Queue, RequestBatch};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -198,7 +198,14 @@ impl Invalidator {
 
     /// Fails the requests that need a shard which is down, and defers the keys of such shards. The requests' other
     /// keys are sent all the same.
-    fn defer(&self, l2: &L2, down: ShardSet, batch: &mut Batch, remembered: &mut Changes, void: impl Fn(&Changes)) {
+    fn defer(
+        &self,
+        l2: &L2,
+        down: ShardSet,
+        batch: &mut RequestBatch,
+        remembered: &mut Changes,
+        void: impl Fn(&Changes),
+    ) {
         if down == ShardSet::default() {
             return;
         }

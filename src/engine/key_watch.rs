@@ -25,16 +25,16 @@ const LEAST_BIG_BYTES: usize = 10 << 10;
 pub struct HotKeys(Mutex<Option<Windows>>);
 
 struct Windows {
-    previous: Option<Window>,
-    current: Window,
+    previous: Option<TimeWindow>,
+    current: TimeWindow,
 }
 
-struct Window {
+struct TimeWindow {
     began: Moment,
     draws: TopK<Key>,
 }
 
-impl Window {
+impl TimeWindow {
     fn new(began: Moment) -> Self {
         Self { began, draws: TopK::new(LISTED, 256, 2, 0.9) }
     }
@@ -44,9 +44,9 @@ impl Windows {
     fn move_on(&mut self, now: Moment) {
         let age = now.since(self.current.began);
         if age >= 2 * WINDOW {
-            *self = Self { previous: None, current: Window::new(now) };
+            *self = Self { previous: None, current: TimeWindow::new(now) };
         } else if age >= WINDOW {
-            let next = Window::new(self.current.began + WINDOW);
+            let next = TimeWindow::new(self.current.began + WINDOW);
             self.previous = Some(std::mem::replace(&mut self.current, next));
         }
     }
@@ -76,7 +76,7 @@ pub fn sample(keys: usize) -> impl Iterator<Item = usize> {
 impl HotKeys {
     pub fn count(&self, sent: &[u8], rules: &KeyRules, now: Moment) {
         let Some(mut windows) = self.0.try_lock() else { return };
-        let windows = windows.get_or_insert_with(|| Windows { previous: None, current: Window::new(now) });
+        let windows = windows.get_or_insert_with(|| Windows { previous: None, current: TimeWindow::new(now) });
         windows.move_on(now);
         if let Ok(parsed) = rules.parse(sent) {
             windows.current.draws.add(&parsed.into_key(), 1);

@@ -49,12 +49,12 @@ impl Goal {
 pub struct Loads {
     /// Whether the rows go into L1.
     rows_are_kept: bool,
-    table: Mutex<Table>,
+    table: Mutex<LoadTable>,
     ended: AtomicU64,
 }
 
 #[derive(Default)]
-struct Table {
+struct LoadTable {
     running: HashMap<(Key, Goal), Running>,
     /// Loads that callers asked for in this turn of the runtime. They start together, to share round trips.
     unstarted: Vec<Load>,
@@ -113,7 +113,7 @@ impl Loads {
 
 pub struct LockedLoads<'a> {
     loads: &'a Arc<Loads>,
-    table: MutexGuard<'a, Table>,
+    table: MutexGuard<'a, LoadTable>,
 }
 
 impl LockedLoads<'_> {
@@ -124,7 +124,7 @@ impl LockedLoads<'_> {
     /// Has the outcome of the key's load sent to `inbox`, and adds such a load if none is running.
     pub fn join(&mut self, view: &View, wanted: Wanted, inbox: &Arc<Inbox>, is_plain: impl FnOnce() -> bool) {
         let Wanted { key, goal, position, .. } = wanted;
-        let Table { running, unstarted } = &mut *self.table;
+        let LoadTable { running, unstarted } = &mut *self.table;
         let is_full = running.len() >= MAX_LOADS;
         let running = match running.entry((key.clone(), goal)) {
             Entry::Occupied(mut running) => {

@@ -55,14 +55,14 @@ pub struct Engine {
     open_source: OpenSource,
     refresh: RefreshConfig,
     namespaces: ArcSwap<Namespaces>,
-    applied: Mutex<Applied>,
+    applied: Mutex<AppliedPolicies>,
     phase: Mutex<Phase>,
     background: Background,
 }
 
 /// Locked while policies are applied.
 #[derive(Default)]
-struct Applied {
+struct AppliedPolicies {
     problems: Vec<String>,
     /// Each ends its namespace's background work.
     task_groups: HashMap<NamespaceId, CancellationToken>,

@@ -11,7 +11,7 @@ pub struct Name {
 
 /// What to look up.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Names {
+pub struct SqlNames {
     pub relations: BTreeSet<Name>,
     pub functions: BTreeSet<Name>,
 }
@@ -23,7 +23,7 @@ pub struct TableId(pub usize);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     /// What it was asked for.
-    pub asked: Names,
+    pub asked: SqlNames,
     /// A name that the database does not have is left out.
     pub relations: BTreeMap<Name, Relation>,
     /// Each table once, with those whose changes reach it by `Table::cascades`.
@@ -39,13 +39,13 @@ pub struct Catalog {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Relation {
     Table(TableId),
-    View(View),
+    View(SqlView),
     /// Completes "it cannot be followed, because".
     Unfollowable(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct View {
+pub struct SqlView {
     /// The query, whose names resolve as a policy's do.
     pub definition: String,
     pub columns: Vec<String>,
@@ -72,7 +72,7 @@ pub struct Table {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Column {
     pub name: String,
-    pub kind: Kind,
+    pub kind: DatumKind,
     /// The type as a cast must spell it.
     pub sql_type: String,
     /// Empty where text is equal only if its bytes are.
@@ -85,7 +85,7 @@ pub struct Column {
 
 /// How a column's values come as a `Datum`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
+pub enum DatumKind {
     /// `Datum::Int`. Also a decimal without a fraction, and a year.
     Int,
     /// `Datum::Int`, 0 or 1.

@@ -20,11 +20,11 @@ mod uses;
 
 pub use touched::Touched;
 
-use super::catalog::{Catalog, Names, TableId};
+use super::catalog::{Catalog, SqlNames, TableId};
 use super::log::{Database, Problem};
 use crate::policy::Policy;
 use crate::sql::Driver;
-use reading::Reading;
+use reading::QueryReading;
 use reverse::ReverseQuery;
 use rule::Rule;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ pub async fn catalog_for(
     driver: Driver,
     policies: &[Arc<Policy>],
 ) -> Result<Catalog, Problem> {
-    let mut names = Names::default();
+    let mut names = SqlNames::default();
     add_names(&mut names, driver, policies, &Catalog::default());
     // This ends, since a reading goes only so deep into views.
     loop {
@@ -48,10 +48,10 @@ pub async fn catalog_for(
 }
 
 /// Whether any is new.
-fn add_names(names: &mut Names, driver: Driver, policies: &[Arc<Policy>], catalog: &Catalog) -> bool {
+fn add_names(names: &mut SqlNames, driver: Driver, policies: &[Arc<Policy>], catalog: &Catalog) -> bool {
     let before = names.relations.len() + names.functions.len();
     for policy in policies {
-        let found = Reading::of(policy, driver, catalog).names;
+        let found = QueryReading::of(policy, driver, catalog).names;
         names.relations.extend(found.relations);
         names.functions.extend(found.functions);
     }
@@ -72,7 +72,7 @@ pub struct Effects {
 impl Effects {
     /// The error has each reason why the policy cannot be followed.
     pub fn of(policy: &Arc<Policy>, driver: Driver, catalog: &Catalog) -> Result<Self, Vec<String>> {
-        let reading = Reading::of(policy, driver, catalog);
+        let reading = QueryReading::of(policy, driver, catalog);
         let routes = route::find(&reading.graph);
         let (rules, reverse_queries) = rule::find(&reading.graph, &routes, driver, catalog);
         let mut tables: Vec<_> = (0..rules.len()).filter(|at| !rules[*at].is_empty()).map(TableId).collect();
@@ -113,7 +113,7 @@ impl Effects {
     }
 }
 
-fn digest(catalog: &Catalog, tables: &[TableId], reading: &Reading) -> u64 {
+fn digest(catalog: &Catalog, tables: &[TableId], reading: &QueryReading) -> u64 {
     let mut hasher = Xxh3::new();
     for table in tables.iter().map(|table| &catalog.tables[table.0]) {
         hasher.update(table.sql_name.as_bytes());

@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, watch};
 const MOST_ROUNDS: usize = 4;
 
 /// Asks that wait for a barrier.
-struct Waiting {
+struct WaitingAsks {
     asks: Asks,
     /// How many more barriers they may need.
     barriers_left: usize,
@@ -23,7 +23,7 @@ struct Waiting {
 
 struct Barrier {
     taken_at: Moment,
-    waiting: Vec<Waiting>,
+    waiting: Vec<WaitingAsks>,
 }
 
 struct Applied {
@@ -57,7 +57,7 @@ pub struct Follower<'a> {
 
     /// The one barrier that the log has yet to show, and its ID.
     awaited: Option<(u64, Barrier)>,
-    need_another: Vec<Waiting>,
+    need_another: Vec<WaitingAsks>,
     looked_up_at: Moment,
     has_confirmed: bool,
 }
@@ -196,7 +196,7 @@ impl<'a> Follower<'a> {
 
     fn take_barrier(&mut self, asks: Option<Asks>) -> BoxFuture<'a, Result<(), Problem>> {
         let mut waiting = std::mem::take(&mut self.need_another);
-        waiting.extend(asks.map(|asks| Waiting { asks, barriers_left: self.coverage.joins() }));
+        waiting.extend(asks.map(|asks| WaitingAsks { asks, barriers_left: self.coverage.joins() }));
         let id = fastrand::u64(..);
         self.awaited = Some((id, Barrier { taken_at: Moment::now(), waiting }));
         self.to.control.barrier(id)
@@ -215,10 +215,10 @@ impl<'a> Follower<'a> {
             });
         }
         for Barrier { taken_at, waiting } in barriers {
-            for Waiting { asks, barriers_left } in waiting {
+            for WaitingAsks { asks, barriers_left } in waiting {
                 // A reverse query sees later commits too, and so may miss a key that only their own events reach.
                 if self.looked_up_at >= taken_at && barriers_left > 0 {
-                    self.need_another.push(Waiting { asks, barriers_left: barriers_left - 1 });
+                    self.need_another.push(WaitingAsks { asks, barriers_left: barriers_left - 1 });
                 } else {
                     let _ = reports.confirmed.send(asks).await;
                 }

@@ -4,7 +4,7 @@ use super::coverage::{Coverage, Progress, digest};
 use super::election::{Election, RENEW_EVERY, TERM};
 use super::exchange::{Asks, Confirmation, Exchange};
 use super::follower::{Follower, FollowerReports};
-use super::log::{Control, Database, LogPosition, Problem};
+use super::log::{Database, LogControl, LogPosition, Problem};
 use super::open;
 use super::round::Destination;
 use super::watermark::Watermark;
@@ -204,7 +204,7 @@ impl FollowedOrigin {
     async fn stay_elected(
         &self,
         reports: &FollowerReports,
-        control: Option<&dyn Control>,
+        control: Option<&dyn LogControl>,
     ) -> Result<Infallible, Problem> {
         loop {
             sleep(RENEW_EVERY).await;

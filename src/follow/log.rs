@@ -1,6 +1,6 @@
 //! What the follower needs of a database's change log.
 
-use super::catalog::{Catalog, Names, TableId};
+use super::catalog::{Catalog, SqlNames, TableId};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub trait Database: Send + Sync {
     fn problems(&self) -> BoxFuture<'_, Result<Vec<Problem>, Problem>>;
 
     /// Names resolve as they do for the origin's own user.
-    fn catalog<'a>(&'a self, names: &'a Names) -> BoxFuture<'a, Result<Catalog, Problem>>;
+    fn catalog<'a>(&'a self, names: &'a SqlNames) -> BoxFuture<'a, Result<Catalog, Problem>>;
 
     /// Reads the changes to the catalog's tables: from `resume` if the log still has all that follows it, and else from
     /// now on. From its return, no change to a table without a `problem` is missed, even one by a transaction that was
@@ -33,10 +33,10 @@ pub struct Log {
     /// An error ends it. One comes when the server has been silent for a few seconds, and when the catalog is no longer
     /// the one that it was opened with, before any barrier that was asked for after the change.
     pub events: BoxStream<'static, Result<Vec<Event>, Problem>>,
-    pub control: Arc<dyn Control>,
+    pub control: Arc<dyn LogControl>,
 }
 
-pub trait Control: Send + Sync {
+pub trait LogControl: Send + Sync {
     /// Has `Event::Barrier(id)` arrive, after all that had committed before this call. One is asked for at a time.
     fn barrier(&self, id: u64) -> BoxFuture<'_, Result<(), Problem>>;
 
@@ -72,7 +72,7 @@ pub struct RowChange {
     pub new: Option<Vec<Datum>>,
 }
 
-/// A value, in the form that its column's `Kind` names.
+/// A value, in the form that its column's `DatumKind` names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Datum {
     /// The log lacks it. Two unknown values may differ.

@@ -20,13 +20,13 @@ mod xa;
 use self::binlog::Binlog;
 use self::decoder::Decoder;
 use self::gate::Gate;
-use self::position::{Place, Position};
-use self::reader::{Barrier, Reader};
-use self::session::{Session, Sessions};
-use super::catalog::{Catalog, Names};
-use super::log::{Commit, Control, Database, Log, LogPosition, Problem};
+use self::position::{BinlogPlace, BinlogPosition};
+use self::reader::{PlacedBarrier, Reader};
+use self::session::{MySqlSession, Sessions};
+use super::catalog::{Catalog, SqlNames};
+use super::log::{Commit, Database, Log, LogControl, LogPosition, Problem};
 use crate::config::OriginConfig;
-use crate::origin::MySqlServer as Server;
+use crate::origin::MySqlServer;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -34,22 +34,22 @@ use tokio::sync::mpsc;
 
 pub fn database(origin: &OriginConfig) -> Result<Arc<dyn Database>, String> {
     let follow = origin.follow.as_ref().ok_or("the origin is not followed")?;
-    let loads = Server::parse(origin.url.expose(), origin.password.as_ref())?;
-    let log = Server::parse(follow.url.expose(), follow.password.as_ref())?;
+    let loads = MySqlServer::parse(origin.url.expose(), origin.password.as_ref())?;
+    let log = MySqlServer::parse(follow.url.expose(), follow.password.as_ref())?;
     Ok(Arc::new(MySql { loads: Arc::new(loads), log: Arc::new(log) }))
 }
 
 struct MySql {
     /// Where loads read.
-    loads: Arc<Server>,
+    loads: Arc<MySqlServer>,
     /// Where the binlog is read.
-    log: Arc<Server>,
+    log: Arc<MySqlServer>,
 }
 
 impl MySql {
     async fn find_problems(&self) -> Result<Vec<Problem>, Problem> {
-        let mut log = Session::connect(&self.log).await?;
-        let loads = Session::connect(&self.loads).await?;
+        let mut log = MySqlSession::connect(&self.log).await?;
+        let loads = MySqlSession::connect(&self.loads).await?;
         let found = problems::find(&mut log, &loads).await;
         log.close().await;
         loads.close().await;
@@ -57,13 +57,13 @@ impl MySql {
     }
 
     async fn open_log(&self, catalog: &Catalog, resume: Option<&LogPosition>) -> Result<Log, Problem> {
-        let mut log = Session::connect(&self.log).await?;
-        let mut loads = Session::connect(&self.loads).await?;
+        let mut log = MySqlSession::connect(&self.log).await?;
+        let mut loads = MySqlSession::connect(&self.loads).await?;
         problems::refuse_any(&mut log, &loads).await?;
         let layouts = catalog::confirm(&mut loads, catalog).await?;
 
         let head = log.head().await?;
-        let resume = resume.and_then(Position::parse);
+        let resume = resume.and_then(BinlogPosition::parse);
         let resumed = match resume.filter(|position| position.server == log.server && position.place <= head.place) {
             Some(position) => Binlog::resume(&self.log, &head, position).await?,
             None => None,
@@ -83,7 +83,7 @@ impl MySql {
         let (barriers, asked) = mpsc::channel(1);
         let reader = Reader { binlog, decoder, asked, gate: gate.clone(), catalog: catalog.clone(), loads };
         let events = reader.start(log.clone());
-        Ok(Log { is_resumed, events, control: Arc::new(Controller { log, gate, barriers, last_head }) })
+        Ok(Log { is_resumed, events, control: Arc::new(BinlogControl { log, gate, barriers, last_head }) })
     }
 }
 
@@ -92,9 +92,9 @@ impl Database for MySql {
         Box::pin(self.find_problems())
     }
 
-    fn catalog<'a>(&'a self, names: &'a Names) -> BoxFuture<'a, Result<Catalog, Problem>> {
+    fn catalog<'a>(&'a self, names: &'a SqlNames) -> BoxFuture<'a, Result<Catalog, Problem>> {
         Box::pin(async move {
-            let mut session = Session::connect(&self.loads).await?;
+            let mut session = MySqlSession::connect(&self.loads).await?;
             let (catalog, _) = catalog::read(&mut session, names).await?;
             session.close().await;
             Ok(catalog)
@@ -110,14 +110,14 @@ impl Database for MySql {
     }
 }
 
-struct Controller {
+struct BinlogControl {
     log: Arc<Sessions>,
     gate: Arc<Gate>,
-    barriers: mpsc::Sender<Barrier>,
-    last_head: Mutex<Place>,
+    barriers: mpsc::Sender<PlacedBarrier>,
+    last_head: Mutex<BinlogPlace>,
 }
 
-impl Control for Controller {
+impl LogControl for BinlogControl {
     fn barrier(&self, id: u64) -> BoxFuture<'_, Result<(), Problem>> {
         Box::pin(async move {
             let mut session = self.log.take().await?;
@@ -128,7 +128,7 @@ impl Control for Controller {
                 return Err(Problem("the binlog was reset".into()));
             }
             *self.last_head.lock() = place;
-            self.barriers.send(Barrier { id, place }).await.map_err(|_| Problem("the binlog is closed".into()))
+            self.barriers.send(PlacedBarrier { id, place }).await.map_err(|_| Problem("the binlog is closed".into()))
         })
     }
 

@@ -20,21 +20,21 @@ mod stream;
 mod table;
 mod writers;
 
-use super::catalog::{Catalog, Names};
-use super::log::{Commit, Control, Database, Log, LogPosition, Problem};
+use super::catalog::{Catalog, SqlNames};
+use super::log::{Commit, Database, Log, LogControl, LogPosition, Problem};
 use crate::config::OriginConfig;
 use crate::origin::PostgresServer;
-use client::Client;
+use client::ReplicationClient;
 use decoder::Decoder;
 use digest::CatalogWatch;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use gate::Gate;
 use marker::Markers;
-use position::{Lsn, Position, Source};
-use requirements::Facts;
-use session::Session;
-use slot::Slot;
+use position::{Lsn, PositionSource, WalPosition};
+use requirements::ServerFacts;
+use session::PostgresSession;
+use slot::ReplicationSlot;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -45,7 +45,7 @@ pub fn database(origin: &OriginConfig, fleet: Option<&str>) -> Result<Arc<dyn Da
     let primary = PostgresServer::parse(follow.url.expose(), follow.password.as_ref())
         .map_err(|error| format!("`follow.url`: {error}"))?;
     Ok(Arc::new(Postgres {
-        lasting_slot: fleet.map(|fleet| Slot::lasting(fleet, &loads, &follow.publication)),
+        lasting_slot: fleet.map(|fleet| ReplicationSlot::lasting(fleet, &loads, &follow.publication)),
         loads: Arc::new(loads),
         primary: Arc::new(primary),
         publication: follow.publication.clone(),
@@ -59,18 +59,19 @@ struct Postgres {
     primary: Arc<PostgresServer>,
     publication: String,
     /// Without Redis there is no position to resume from, so each log has a temporary slot.
-    lasting_slot: Option<Slot>,
+    lasting_slot: Option<ReplicationSlot>,
     /// The server failed to decode its log, and would fail at the same place again.
     is_stuck: Arc<AtomicBool>,
 }
 
 impl Database for Postgres {
     fn problems(&self) -> BoxFuture<'_, Result<Vec<Problem>, Problem>> {
-        async move { Ok(self.examine(&Session::new(&self.primary), &Session::new(&self.loads)).await?.1) }.boxed()
+        async move { Ok(self.examine(&PostgresSession::new(&self.primary), &PostgresSession::new(&self.loads)).await?.1) }.boxed()
     }
 
-    fn catalog<'a>(&'a self, names: &'a Names) -> BoxFuture<'a, Result<Catalog, Problem>> {
-        async move { Ok(catalog::read(&Session::new(&self.loads), names, &self.publication).await?.catalog) }.boxed()
+    fn catalog<'a>(&'a self, names: &'a SqlNames) -> BoxFuture<'a, Result<Catalog, Problem>> {
+        async move { Ok(catalog::read(&PostgresSession::new(&self.loads), names, &self.publication).await?.catalog) }
+            .boxed()
     }
 
     fn open<'a>(
@@ -83,28 +84,32 @@ impl Database for Postgres {
 }
 
 impl Postgres {
-    async fn examine(&self, primary: &Session, loads: &Session) -> Result<(Facts, Vec<Problem>), Problem> {
-        let facts = Facts::read(primary, &self.publication, self.lasting_slot.as_ref()).await?;
+    async fn examine(
+        &self,
+        primary: &PostgresSession,
+        loads: &PostgresSession,
+    ) -> Result<(ServerFacts, Vec<Problem>), Problem> {
+        let facts = ServerFacts::read(primary, &self.publication, self.lasting_slot.as_ref()).await?;
         let mut problems = facts.problems(&self.publication, self.lasting_slot.is_some());
         problems.extend(facts.difference_from(loads).await?);
         Ok((facts, problems))
     }
 
     async fn open_log(&self, catalog: &Catalog, resume: Option<&LogPosition>) -> Result<Log, Problem> {
-        let (primary, loads) = (Session::new(&self.primary), Session::new(&self.loads));
+        let (primary, loads) = (PostgresSession::new(&self.primary), PostgresSession::new(&self.loads));
         let (facts, problems) = self.examine(&primary, &loads).await?;
         if !problems.is_empty() {
             let sentences: Vec<_> = problems.into_iter().map(|problem| problem.0).collect();
             return Err(Problem(sentences.join("; ")));
         }
         let watch = CatalogWatch::start(loads, catalog, &self.publication).await?;
-        let mut client = Client::connect(&self.primary).await?;
-        let source = Source::new(&client.history().await?, &facts, catalog);
-        let slot = self.lasting_slot.clone().unwrap_or_else(Slot::temporary);
+        let mut client = ReplicationClient::connect(&self.primary).await?;
+        let source = PositionSource::new(&client.history().await?, &facts, catalog);
+        let slot = self.lasting_slot.clone().unwrap_or_else(ReplicationSlot::temporary);
         let kept_from = slot.prepare(&primary, &mut client).await?;
 
         let now = marker::write_unaddressed(&primary).await?;
-        let resume = resume.and_then(Position::parse).filter(|position| {
+        let resume = resume.and_then(WalPosition::parse).filter(|position| {
             let is_kept = kept_from.is_some_and(|kept_from| (kept_from..=now).contains(&position.lsn));
             is_kept && position.source.log == source.log && !self.is_stuck.load(Ordering::Relaxed)
         });
@@ -118,9 +123,9 @@ impl Postgres {
         slot.start(&primary, &mut client, start, &self.publication).await?;
         self.is_stuck.store(false, Ordering::Relaxed);
 
-        let control = Arc::new(LogControl {
+        let control = Arc::new(WalControl {
             primary,
-            gate: Gate::new(Session::new(&self.loads), opened_at),
+            gate: Gate::new(PostgresSession::new(&self.loads), opened_at),
             markers: Markers::new(),
             slot,
             source,
@@ -133,18 +138,18 @@ impl Postgres {
     }
 }
 
-struct LogControl {
-    primary: Session,
+struct WalControl {
+    primary: PostgresSession,
     gate: Gate,
     markers: Markers,
-    slot: Slot,
-    source: Source,
+    slot: ReplicationSlot,
+    source: PositionSource,
     /// An `Lsn`. The server ignores 0.
     released: AtomicU64,
     retained_bytes: parking_lot::Mutex<Option<u64>>,
 }
 
-impl LogControl {
+impl WalControl {
     fn released(&self) -> Lsn {
         Lsn(self.released.load(Ordering::Relaxed))
     }
@@ -157,7 +162,7 @@ impl LogControl {
     }
 }
 
-impl Control for LogControl {
+impl LogControl for WalControl {
     fn barrier(&self, id: u64) -> BoxFuture<'_, Result<(), Problem>> {
         self.markers.write(&self.primary, id).boxed()
     }
@@ -167,7 +172,7 @@ impl Control for LogControl {
     }
 
     fn release(&self, position: &LogPosition) {
-        if let Some(position) = Position::parse(position).filter(|position| position.source.log == self.source.log) {
+        if let Some(position) = WalPosition::parse(position).filter(|position| position.source.log == self.source.log) {
             self.released.fetch_max(position.lsn.0, Ordering::Relaxed);
         }
     }

@@ -2,7 +2,7 @@
 
 use super::coverage::Covered;
 use super::effects::Touched;
-use super::log::{Cause, Commit, Control, Problem};
+use super::log::{Cause, Commit, LogControl, Problem};
 use crate::clock::Moment;
 use crate::engine::{Engine, FollowStats, MAX_INVALIDATE_KEYS};
 use crate::key::Key;
@@ -33,7 +33,7 @@ pub struct Destination<'a> {
     pub origin: &'a Arc<Origin>,
     pub replica_lag: Duration,
     pub covered: &'a [Covered],
-    pub control: &'a dyn Control,
+    pub control: &'a dyn LogControl,
     pub stats: &'a FollowStats,
 }
 

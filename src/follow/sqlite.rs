@@ -1,7 +1,7 @@
 //! SQLite has no log. It only tells that something has changed, once that is visible.
 
-use super::catalog::{Catalog, Names};
-use super::log::{Cause, Commit, Control, Database, Event, Log, LogPosition, Problem};
+use super::catalog::{Catalog, SqlNames};
+use super::log::{Cause, Commit, Database, Event, Log, LogControl, LogPosition, Problem};
 use crate::config::OriginConfig;
 use crate::origin::{FileVersion, FileWatcher};
 use futures_util::future::BoxFuture;
@@ -24,7 +24,7 @@ impl Database for Sqlite {
         Box::pin(async { Ok(Vec::new()) })
     }
 
-    fn catalog<'a>(&'a self, _: &'a Names) -> BoxFuture<'a, Result<Catalog, Problem>> {
+    fn catalog<'a>(&'a self, _: &'a SqlNames) -> BoxFuture<'a, Result<Catalog, Problem>> {
         Box::pin(async { Ok(Catalog::default()) })
     }
 
@@ -65,7 +65,7 @@ impl Reader {
 
 struct Barriers(mpsc::Sender<u64>);
 
-impl Control for Barriers {
+impl LogControl for Barriers {
     fn barrier(&self, id: u64) -> BoxFuture<'_, Result<(), Problem>> {
         Box::pin(async move { self.0.send(id).await.map_err(|_| Problem("the file is no longer watched".into())) })
     }

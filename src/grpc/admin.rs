@@ -7,9 +7,9 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use serde::{Serialize, de::DeserializeOwned};
 use tonic::{Request, Response, Status};
 
-pub struct Admin(pub Backend);
+pub struct AdminHandler(pub Backend);
 
-impl Admin {
+impl AdminHandler {
     /// For a call that shows the namespace's keys or rows.
     fn require_read<T>(&self, request: &Request<T>, namespace: &str) -> Result<(), Error> {
         let identity = request.extensions().get().copied().unwrap_or_default();
@@ -18,7 +18,7 @@ impl Admin {
 }
 
 #[tonic::async_trait]
-impl AdminService for Admin {
+impl AdminService for AdminHandler {
     type WarmStream = BoxStream<'static, Result<pb::WarmResponse, Status>>;
     type AuditStream = BoxStream<'static, Result<pb::AuditResponse, Status>>;
 

@@ -2,7 +2,7 @@
 
 use super::messages;
 use super::request::bare_request;
-use super::transport::{Answering, LargeReply, Lean, Results, Shape};
+use super::transport::{Answering, LargeReply, Lean, ReplyShape, Results};
 use crate::answer::Answer;
 use crate::engine::{Call, Get, OnFailure};
 use crate::error::CallError;
@@ -82,7 +82,7 @@ impl Handler {
 
     async fn get(&self, message: Bytes) -> Result<Response<Results>, Status> {
         let (gets, call) = ([messages::get(&message)?], self.call(OnFailure::FailCall));
-        let mut reply = Results { shape: Shape::Get, results: smallvec![Ok(Answer::default())] };
+        let mut reply = Results { shape: ReplyShape::Get, results: smallvec![Ok(Answer::default())] };
         let outcome = read(&self.peer, self.identity, &gets, call, &mut reply.results).await;
         let room = self.finish(outcome.map_err(|failure| failure.error.into()))?;
         Ok(LargeReply::response_if_it_has(room, reply))
@@ -90,8 +90,8 @@ impl Handler {
 
     async fn get_many(&self, method: Method, message: Bytes) -> Result<Response<Results>, Status> {
         let (gets, shape, on_failure): (Vec<Get>, _, _) = match method {
-            Method::MultiGet => (messages::multi_get(&message)?, Shape::MultiGet, OnFailure::FailKey),
-            _ => (messages::batch_get(&message)?, Shape::BatchGet, OnFailure::FailCall),
+            Method::MultiGet => (messages::multi_get(&message)?, ReplyShape::MultiGet, OnFailure::FailKey),
+            _ => (messages::batch_get(&message)?, ReplyShape::BatchGet, OnFailure::FailCall),
         };
         let _held = self.peer.account.hold_keys(gets.len());
         let mut reply = Results { shape, results: vec![Ok(Answer::default()); gets.len()].into() };

@@ -1,6 +1,6 @@
 //! Checks a call's headers before any of its body is kept, and hands it to its service.
 
-use super::admin::Admin;
+use super::admin::AdminHandler;
 use super::cache::{Handler, Method};
 use super::health::Health;
 use super::request::{self, MAX_REQUEST_BYTES, Received, bare_request, parse_timeout};
@@ -31,7 +31,7 @@ pub fn other_services(backend: &Backend, health: &Health) -> Routes {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let limit = MAX_OTHER_REQUEST_BYTES;
-    let others = Routes::new(AdminServiceServer::new(Admin(backend.clone())).max_decoding_message_size(limit))
+    let others = Routes::new(AdminServiceServer::new(AdminHandler(backend.clone())).max_decoding_message_size(limit))
         .add_service(health.service().max_decoding_message_size(limit))
         .add_service(reflection().build_v1().expect(BUILT_IN).max_decoding_message_size(limit))
         .add_service(reflection().build_v1alpha().expect(BUILT_IN).max_decoding_message_size(limit));
@@ -39,14 +39,14 @@ pub fn other_services(backend: &Backend, health: &Health) -> Routes {
 }
 
 #[derive(PartialEq, Eq)]
-enum Route {
+enum GrpcRoute {
     Cache(Method),
     Health,
     Reflection,
     Admin,
 }
 
-impl Route {
+impl GrpcRoute {
     fn of(path: &str) -> Option<Self> {
         if let Some(name) = path.strip_prefix("/cachegate.v1.CacheService/") {
             return Method::ALL.into_iter().find(|method| method.name() == name).map(Self::Cache);
@@ -62,7 +62,7 @@ impl Route {
 
 /// All that is kept of a request's headers.
 struct Admitted {
-    route: Route,
+    route: GrpcRoute,
     encoding: Option<HeaderValue>,
     handler: Handler,
 }
@@ -79,11 +79,11 @@ pub fn route(peer: Arc<Peer>, others: &Routes, request: Request<RecvStream>) -> 
         Ok(admitted) => (admitted, Incoming(body)),
         Err(status) => return Box::pin(ready(status.into_http())),
     };
-    if admitted.route == Route::Reflection {
+    if admitted.route == GrpcRoute::Reflection {
         return admitted.call_other(others.clone(), head.uri, Body::new(body));
     }
     let first = request::first_piece(&mut body);
-    if let Route::Cache(method) = admitted.route
+    if let GrpcRoute::Cache(method) = admitted.route
         && request::is_whole_and_small(&first, &body)
     {
         return admitted.handler.serve(method, admitted.encoding, first);
@@ -108,18 +108,18 @@ fn admit(peer: Arc<Peer>, head: &http::request::Parts) -> Result<Admitted, Statu
             _ => {}
         }
     }
-    let (route, auth) = (Route::of(head.uri.path()), &peer.auth);
+    let (route, auth) = (GrpcRoute::of(head.uri.path()), &peer.auth);
     // Kubernetes and load balancers probe without a token.
-    let identity = if route == Some(Route::Health) { Identity::default() } else { auth.identify(authorization)? };
+    let identity = if route == Some(GrpcRoute::Health) { Identity::default() } else { auth.identify(authorization)? };
     let (route, mut trace) = (route.ok_or_else(|| Status::unimplemented("no such method"))?, None);
     match route {
-        Route::Cache(method) => {
+        GrpcRoute::Cache(method) => {
             let attributes = [("rpc.system", "grpc"), ("rpc.service", SERVICE_NAME), ("rpc.method", method.name())];
             let name = || format!("{SERVICE_NAME}/{}", method.name());
             trace = Trace::call(Some(&head.headers), name, attributes).map(Box::new);
         }
-        Route::Admin => auth.require(identity, Grant::Admin)?,
-        Route::Health | Route::Reflection => {}
+        GrpcRoute::Admin => auth.require(identity, Grant::Admin)?,
+        GrpcRoute::Health | GrpcRoute::Reflection => {}
     }
     let handler = Handler { peer, identity, timeout, trace };
     handler.peer.account.admit().or_else(|error| handler.finish(Err(error.into())))?;
@@ -134,14 +134,14 @@ async fn receive_and_call(
     rest: Incoming,
 ) -> Result<Response<Body>, Status> {
     let max_bytes = match admitted.route {
-        Route::Cache(_) => MAX_REQUEST_BYTES,
+        GrpcRoute::Cache(_) => MAX_REQUEST_BYTES,
         _ => MAX_OTHER_REQUEST_BYTES,
     };
     let handler = &mut admitted.handler;
     let received = Received::read(first, rest, max_bytes, &mut handler.timeout, &handler.peer.account).await;
     let Received { body, held: _held } = received.or_else(|error| handler.finish(Err(error.into())))?;
     let answering = match admitted.route {
-        Route::Cache(method) => admitted.handler.serve(method, admitted.encoding, body),
+        GrpcRoute::Cache(method) => admitted.handler.serve(method, admitted.encoding, body),
         _ => admitted.call_other(others, uri, Body::new(Full::new(body))),
     };
     Ok(answering.await)

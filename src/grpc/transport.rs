@@ -10,7 +10,7 @@ mod pump;
 mod reply;
 mod stream;
 
-pub use codec::{Lean, Results, Shape};
+pub use codec::{Lean, ReplyShape, Results};
 pub use pump::pump;
 pub use reply::LargeReply;
 pub use stream::{Answering, Incoming};

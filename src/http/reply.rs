@@ -3,7 +3,7 @@
 use crate::answer::{Answer, Freshness};
 use crate::clock::Moment;
 use crate::error::{CallError, Class, Error};
-use crate::inbound::Room;
+use crate::inbound::ReplyRoom;
 use crate::policy::HttpPolicy;
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, ETAG, GetAll, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
@@ -18,7 +18,7 @@ const HEADERS: usize = 8;
 
 pub type Reply = Response<Full<Bytes>>;
 
-pub enum Problem {
+pub enum HttpProblem {
     Error(Error),
     Absent(Answer),
     NoSuchPath,
@@ -26,13 +26,13 @@ pub enum Problem {
     ForeignPage,
 }
 
-impl From<Error> for Problem {
+impl From<Error> for HttpProblem {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
 }
 
-impl From<CallError> for Problem {
+impl From<CallError> for HttpProblem {
     fn from(failure: CallError) -> Self {
         Self::Error(failure.error)
     }
@@ -41,11 +41,11 @@ impl From<CallError> for Problem {
 /// `known` has the tags of the copies that the client holds.
 pub fn row(
     mut answer: Answer,
-    room: Option<Room>,
+    room: Option<ReplyRoom>,
     policy: HttpPolicy,
     known: GetAll<HeaderValue>,
-) -> Result<Reply, Problem> {
-    let Some(json) = answer.json.take() else { return Err(Problem::Absent(answer)) };
+) -> Result<Reply, HttpProblem> {
+    let Some(json) = answer.json.take() else { return Err(HttpProblem::Absent(answer)) };
     let tag = format!("\"{:016x}\"", xxh3_64(&json));
     let mut known = known.iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
     // A proxy that compresses a reply makes its tag weak.
@@ -83,7 +83,7 @@ fn describe(reply: &mut Reply, answer: &Answer) {
 /// A large row, which keeps its room until it has been written.
 struct InRoom {
     json: Bytes,
-    _room: Room,
+    _room: ReplyRoom,
 }
 
 impl AsRef<[u8]> for InRoom {
@@ -97,15 +97,15 @@ pub fn done() -> Reply {
 }
 
 /// As RFC 9457 has it, with the `reason` that the other protocols give.
-pub fn problem(problem: Problem) -> Reply {
+pub fn problem(problem: HttpProblem) -> Reply {
     let (status, reason, detail) = match &problem {
-        Problem::Error(error) => (status_of(*error), error.reason(), error.to_string()),
-        Problem::Absent(_) => (StatusCode::NOT_FOUND, "ABSENT", "there is no such row".into()),
-        Problem::NoSuchPath => (StatusCode::NOT_FOUND, "NO_SUCH_PATH", "rows are at /v1/NAMESPACE/KEY".into()),
-        Problem::WrongMethod { allowed } => {
+        HttpProblem::Error(error) => (status_of(*error), error.reason(), error.to_string()),
+        HttpProblem::Absent(_) => (StatusCode::NOT_FOUND, "ABSENT", "there is no such row".into()),
+        HttpProblem::NoSuchPath => (StatusCode::NOT_FOUND, "NO_SUCH_PATH", "rows are at /v1/NAMESPACE/KEY".into()),
+        HttpProblem::WrongMethod { allowed } => {
             (StatusCode::METHOD_NOT_ALLOWED, "WRONG_METHOD", format!("this path takes {allowed}"))
         }
-        Problem::ForeignPage => {
+        HttpProblem::ForeignPage => {
             let detail = "without `auth`, Host and Origin must name localhost or a loopback address";
             (StatusCode::FORBIDDEN, "FOREIGN_HOST", detail.into())
         }
@@ -115,9 +115,11 @@ pub fn problem(problem: Problem) -> Reply {
     let mut reply = with_body(status, "application/problem+json", format!("{body}\n").into());
     reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     match problem {
-        Problem::Absent(answer) => describe(&mut reply, &answer),
-        Problem::WrongMethod { allowed } => _ = reply.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed)),
-        Problem::Error(Error::Unauthenticated) => {
+        HttpProblem::Absent(answer) => describe(&mut reply, &answer),
+        HttpProblem::WrongMethod { allowed } => {
+            _ = reply.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed))
+        }
+        HttpProblem::Error(Error::Unauthenticated) => {
             reply.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         _ => {}

@@ -1,6 +1,6 @@
 //! What a request's method, path and headers ask for.
 
-use super::reply::Problem;
+use super::reply::HttpProblem;
 use crate::error::Error;
 use crate::inbound::names_loopback;
 use crate::key::KeyRules;
@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use std::borrow::Cow;
 
 #[derive(Clone, Copy)]
-pub enum Action {
+pub enum Operation {
     Get,
     Head,
     Delete,
@@ -19,7 +19,7 @@ pub enum Action {
     Sync,
 }
 
-impl Action {
+impl Operation {
     pub fn method_and_route(self) -> (&'static str, &'static str) {
         const ROW: &str = "/v1/{namespace}/{key}";
         match self {
@@ -32,28 +32,28 @@ impl Action {
     }
 }
 
-pub struct Target<'a> {
-    pub action: Action,
+pub struct RequestTarget<'a> {
+    pub action: Operation,
     pub namespace: &'a str,
     /// These two are still percent-encoded.
     path_key: &'a str,
     query: &'a str,
 }
 
-impl<'a> Target<'a> {
-    pub fn of(request: &'a Parts) -> Result<Self, Problem> {
-        let path = request.uri.path().strip_prefix("/v1/").ok_or(Problem::NoSuchPath)?;
+impl<'a> RequestTarget<'a> {
+    pub fn of(request: &'a Parts) -> Result<Self, HttpProblem> {
+        let path = request.uri.path().strip_prefix("/v1/").ok_or(HttpProblem::NoSuchPath)?;
         let (first, path_key) = path.split_once('/').unwrap_or((path, ""));
         let query = request.uri.query().unwrap_or_default();
         let (namespace, action) = match (first.split_once(':'), &request.method) {
-            (None, &Method::GET) => (first, Action::Get),
-            (None, &Method::HEAD) => (first, Action::Head),
-            (None, &Method::DELETE) => (first, Action::Delete),
-            (None, _) => return Err(Problem::WrongMethod { allowed: "GET, HEAD, DELETE" }),
+            (None, &Method::GET) => (first, Operation::Get),
+            (None, &Method::HEAD) => (first, Operation::Head),
+            (None, &Method::DELETE) => (first, Operation::Delete),
+            (None, _) => return Err(HttpProblem::WrongMethod { allowed: "GET, HEAD, DELETE" }),
             (Some(_), _) if !(path_key.is_empty() && query.is_empty()) => return Err(UNKNOWN_ACTION.into()),
-            (Some((namespace, "flush")), &Method::POST) => (namespace, Action::Flush),
-            (Some((namespace, "sync")), &Method::POST) => (namespace, Action::Sync),
-            (Some((_, "flush" | "sync")), _) => return Err(Problem::WrongMethod { allowed: "POST" }),
+            (Some((namespace, "flush")), &Method::POST) => (namespace, Operation::Flush),
+            (Some((namespace, "sync")), &Method::POST) => (namespace, Operation::Sync),
+            (Some((_, "flush" | "sync")), _) => return Err(HttpProblem::WrongMethod { allowed: "POST" }),
             (Some(_), _) => return Err(UNKNOWN_ACTION.into()),
         };
         Ok(Self { action, namespace, path_key, query })

@@ -221,20 +221,20 @@ impl Account {
         reply > SMALL_REPLY && (self.unsent() + reply > UNRESERVED || self.memory.is_scarce())
     }
 
-    pub fn try_reserve(&self, reply: usize) -> Option<Room> {
+    pub fn try_reserve(&self, reply: usize) -> Option<ReplyRoom> {
         let permit = self.memory.room.clone().try_acquire_many_owned(self.permits(reply)).ok()?;
-        Some(Room::Reserved(permit))
+        Some(ReplyRoom::Reserved(permit))
     }
 
-    pub async fn reserve(&self, reply: usize) -> Room {
+    pub async fn reserve(&self, reply: usize) -> ReplyRoom {
         let _turn = self.queue.lock().await;
-        let _waiting = Waiting::new(self);
+        let _waiting = WaitingAccount::new(self);
         let permit = self.memory.room.clone().acquire_many_owned(self.permits(reply)).await;
-        Room::Reserved(permit.expect("the semaphore is never closed"))
+        ReplyRoom::Reserved(permit.expect("the semaphore is never closed"))
     }
 
-    pub fn fits(&self, reply: usize, room: &Room) -> bool {
-        matches!(room, Room::Reserved(permit) if permit.num_permits() >= self.permits(reply) as usize)
+    pub fn fits(&self, reply: usize, room: &ReplyRoom) -> bool {
+        matches!(room, ReplyRoom::Reserved(permit) if permit.num_permits() >= self.permits(reply) as usize)
     }
 
     /// A reply larger than all the room goes alone.
@@ -273,15 +273,15 @@ impl Drop for Held {
 }
 
 /// The right to hold a large reply.
-pub enum Room {
+pub enum ReplyRoom {
     Reserved(OwnedSemaphorePermit),
     /// The call gathered its rows in its turn, which it keeps until they have left.
     Turn(RowRoom),
 }
 
-struct Waiting<'a>(&'a Account);
+struct WaitingAccount<'a>(&'a Account);
 
-impl<'a> Waiting<'a> {
+impl<'a> WaitingAccount<'a> {
     fn new(account: &'a Account) -> Self {
         account.is_waiting.store(true, Relaxed);
         account.memory.waiting.fetch_add(1, Relaxed);
@@ -289,7 +289,7 @@ impl<'a> Waiting<'a> {
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaitingAccount<'_> {
     fn drop(&mut self) {
         self.0.memory.waiting.fetch_sub(1, Relaxed);
         self.0.is_waiting.store(false, Relaxed);

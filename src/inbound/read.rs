@@ -2,7 +2,7 @@
 
 use super::auth::{Grant, Identity};
 use super::deadline::within;
-use super::memory::Room;
+use super::memory::ReplyRoom;
 use super::peer::Peer;
 use crate::answer::{Answer, KeyResult, Tier};
 use crate::engine::{Call, Get, MAX_REPLY_BYTES, RowRoom};
@@ -21,7 +21,7 @@ pub async fn read(
     gets: &[Get<'_>],
     mut call: Call<'_>,
     results: &mut [KeyResult],
-) -> Result<Option<Room>, CallError> {
+) -> Result<Option<ReplyRoom>, CallError> {
     let Peer { engine, auth, account, .. } = peer;
     let may_read = |namespace: &[u8]| auth.require(identity, Grant::Read(namespace));
     let (mut reserved, mut rows) = (None, RowRoom::None);
@@ -43,7 +43,7 @@ pub async fn read(
             return Ok(None);
         }
         if rows.has_turn() {
-            return Ok(Some(Room::Turn(rows)));
+            return Ok(Some(ReplyRoom::Turn(rows)));
         }
         if let Some(room) =
             reserved.take().filter(|room| account.fits(size, room)).or_else(|| account.try_reserve(size))

@@ -17,10 +17,10 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Tls {
     paths: TlsConfig,
-    current: ArcSwap<Loaded>,
+    current: ArcSwap<LoadedFiles>,
 }
 
-struct Loaded {
+struct LoadedFiles {
     files: Files,
     config: ServerConfig,
 }
@@ -80,7 +80,7 @@ impl Files {
         Ok(Self { cert: read("cert", &paths.cert)?, key: read("key", &paths.key)?, client_ca })
     }
 
-    fn load(self, paths: &TlsConfig) -> Result<Loaded, String> {
+    fn load(self, paths: &TlsConfig) -> Result<LoadedFiles, String> {
         let verifier = match paths.client_ca.as_ref().zip(self.client_ca.as_ref()) {
             None => WebPkiClientVerifier::no_client_auth(),
             Some((path, contents)) => {
@@ -99,7 +99,7 @@ impl Files {
         let config =
             builder.and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key));
         let config = config.map_err(|error| problem("key", &paths.key, format!("does not fit tls.cert: {error}")))?;
-        Ok(Loaded { files: self, config })
+        Ok(LoadedFiles { files: self, config })
     }
 }
 

@@ -8,7 +8,7 @@ use super::scripts;
 use super::shard::ShardKeys;
 use super::token::FillToken;
 use crate::key::Key;
-use crate::redis::{Connection, Failure, Kind};
+use crate::redis::{Connection, Failure, NameKind};
 use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -60,9 +60,9 @@ impl LargeValues {
             checksum = xxh3_64_with_seed(&lz4, checksum);
             let mut command = script.command(if place == Place::Own { 2 } else { 1 });
             if place == Place::Own {
-                shard.add_names(&mut command, Kind::Token, [key]);
+                shard.add_names(&mut command, NameKind::Token, [key]);
             }
-            shard.add_names(&mut command, Kind::Pieces, [key]);
+            shard.add_names(&mut command, NameKind::Pieces, [key]);
             command.arg(token.bytes(place)).arg(index).arg(lz4).arg(life_ms);
             place.add_field(&mut command, key);
             let still_held: bool =
@@ -104,7 +104,7 @@ impl LargeValues {
             let piece_size = PIECE_BYTES.min(size - json.len());
             let _room = self.room_for_piece(piece_size).await?;
             let mut command = redis::cmd("HGET");
-            shard.add_names(&mut command, Kind::Pieces, [key]);
+            shard.add_names(&mut command, NameKind::Pieces, [key]);
             command.arg(place.piece_field(key, index));
             let lz4: Option<Vec<u8>> = send(shard, |connection| async move { connection.send(&command).await }).await?;
             let lz4 = Bytes::from(lz4?);

@@ -2,7 +2,7 @@
 
 use crate::key::Key;
 use crate::policy::Policy;
-use crate::redis::{Failure, Kind, Link, Names, Shard};
+use crate::redis::{Failure, Link, NameKind, Names, Shard};
 
 const NAMES_PER_SCAN: usize = 1_000;
 /// So a Redis that is mostly full of other keys is not walked to its end.
@@ -15,7 +15,7 @@ pub async fn some_keys(link: &Link, names: &Names, policy: &Policy, wanted: usiz
     for _ in 0..MOST_SCANS {
         let Some((shard, cursor)) = cursors.pop().filter(|_| keys.len() < wanted) else { break };
         // Neither a prefix nor a namespace can hold a wildcard.
-        let stem = names.namer(Kind::Entry, shard, &policy.namespace).into_stem();
+        let stem = names.namer(NameKind::Entry, shard, &policy.namespace).into_stem();
         let mut scan = redis::cmd("SCAN");
         scan.arg(cursor).arg("MATCH").arg(format!("{stem}*")).arg("COUNT").arg(NAMES_PER_SCAN);
         let (next, found): (u64, Vec<String>) = connection.send_to_holder(&stem, &scan).await?;

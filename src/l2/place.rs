@@ -4,7 +4,7 @@
 //! has beyond one entry is kept in that hash, whose fields `shared.lua` describes.
 
 use crate::key::Key;
-use crate::redis::Kind;
+use crate::redis::NameKind;
 use redis::Cmd;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,18 +20,18 @@ impl Place {
     pub const ALL: [Self; 2] = [Self::Own, Self::Shared];
 
     /// Of the name under which the entry is.
-    pub fn entry_kind(self) -> Kind {
+    pub fn entry_kind(self) -> NameKind {
         match self {
-            Self::Own => Kind::Entry,
-            Self::Shared => Kind::Pieces,
+            Self::Own => NameKind::Entry,
+            Self::Shared => NameKind::Pieces,
         }
     }
 
     /// Of the name under which the fill token is.
-    pub fn token_kind(self) -> Kind {
+    pub fn token_kind(self) -> NameKind {
         match self {
-            Self::Own => Kind::Token,
-            Self::Shared => Kind::Pieces,
+            Self::Own => NameKind::Token,
+            Self::Shared => NameKind::Pieces,
         }
     }
 

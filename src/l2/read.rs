@@ -5,7 +5,7 @@ use super::shard::ShardKeys;
 use crate::clock::Moment;
 use crate::key::Key;
 use crate::position::{Position, RedisClock};
-use crate::redis::{Failure, Kind, Script, info_field};
+use crate::redis::{Failure, NameKind, Script, info_field};
 use redis::{Cmd, Value};
 use std::sync::{Arc, LazyLock};
 
@@ -48,13 +48,13 @@ async fn read_primary(shard: &ShardKeys, position: &Position, place: Place, keys
     match place {
         Place::Own => {
             let mut mget = Cmd::with_capacity(keys.len() + 1, keys.len() * 40);
-            shard.add_names(mget.arg("MGET"), Kind::Entry, keys.iter().copied());
+            shard.add_names(mget.arg("MGET"), NameKind::Entry, keys.iter().copied());
             pipeline.add_command(mget);
         }
         Place::Shared => {
             for key in keys {
                 let mut hget = redis::cmd("HGET");
-                shard.add_names(&mut hget, Kind::Pieces, [*key]);
+                shard.add_names(&mut hget, NameKind::Pieces, [*key]);
                 pipeline.add_command(hget).arg(entry_field(key));
             }
         }

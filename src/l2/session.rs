@@ -10,7 +10,7 @@ use crate::clock::Moment;
 use crate::entry::{Entry, Value};
 use crate::key::Key;
 use crate::position::{Position, RedisClock};
-use crate::redis::{Failure, Kind, Script};
+use crate::redis::{Failure, NameKind, Script};
 use futures_util::future::join_all;
 use redis::Cmd;
 use std::convert::Infallible;
@@ -258,12 +258,12 @@ impl ShardSession {
     ) -> Cmd {
         if place == Place::Shared {
             let mut command = script.command(keys.len());
-            self.shard.add_names(&mut command, Kind::Pieces, keys);
+            self.shard.add_names(&mut command, NameKind::Pieces, keys);
             return command;
         }
         let mut command = script.command(2 * keys.len());
-        self.shard.add_names(&mut command, Kind::Entry, keys.clone());
-        self.shard.add_names(&mut command, Kind::Token, keys);
+        self.shard.add_names(&mut command, NameKind::Entry, keys.clone());
+        self.shard.add_names(&mut command, NameKind::Token, keys);
         command
     }
 }

@@ -3,7 +3,7 @@
 use super::links::Links;
 use super::section::Section;
 use crate::key::Key;
-use crate::redis::{Failure, Kind, Script, Shard};
+use crate::redis::{Failure, NameKind, Script, Shard};
 use redis::{Cmd, FromRedisValue};
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ impl ShardKeys {
         self.links.is_paused(self.shard)
     }
 
-    pub fn add_names<'a>(&self, command: &mut Cmd, kind: Kind, keys: impl IntoIterator<Item = &'a Key>) {
+    pub fn add_names<'a>(&self, command: &mut Cmd, kind: NameKind, keys: impl IntoIterator<Item = &'a Key>) {
         let mut namer = self.links.redis().names().namer(kind, self.shard, &self.section.policy().namespace);
         for key in keys {
             command.arg(namer.name(&self.section.policy().key.fold(key)));

@@ -9,7 +9,7 @@ use super::shard::ShardKeys;
 use crate::fence::{Fence, LEASE};
 use crate::key::{Folded, Key};
 use crate::position::Position;
-use crate::redis::{Connection, Failure, Kind, Link, Redis, SHARDS, Shard, ShardSet};
+use crate::redis::{Connection, Failure, Link, NameKind, Redis, SHARDS, Shard, ShardSet};
 use futures_util::future::{TryFutureExt, join_all};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -118,7 +118,7 @@ impl L2 {
             let shard = names.shard(key.hash());
             let name = |kind| names.namer(kind, shard, namespace).name(key).to_owned();
             // The token goes first, so that no fill can slip in where they are deleted one at a time.
-            shards.entry(shard).or_default().extend([Kind::Token, Kind::Entry, Kind::Pieces].map(name));
+            shards.entry(shard).or_default().extend([NameKind::Token, NameKind::Entry, NameKind::Pieces].map(name));
         }
         let mut deletions = Vec::new();
         for (&shard, names) in &shards {

@@ -1,7 +1,7 @@
 //! Sorts one query's rows among its keys, as JSON, within the policy's limits.
 
 use super::cell::{Cell, serialize};
-use super::driver::{Outcome, Sink};
+use super::driver::{QueryOutcome, Sink};
 use super::failure::Failure;
 use super::room::Reservation;
 use super::sizing::Sizes;
@@ -137,7 +137,7 @@ impl Sink for Answers<'_> {
         Ok(())
     }
 
-    fn row(&mut self, cells: &[Cell]) -> Outcome {
+    fn row(&mut self, cells: &[Cell]) -> QueryOutcome {
         let position = self.position(cells).ok_or_else(|| Failure::rejected("a batch's row is of none of its keys"))?;
         let cells = cells.get(..self.prefixes.len()).unwrap_or(cells);
         let least_size = cells.iter().map(Cell::least_size).sum();

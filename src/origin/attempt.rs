@@ -3,7 +3,7 @@
 use super::answers::{Answers, KeyRows};
 use super::batch::Batch;
 use super::cell::Cell;
-use super::driver::{Outcome, Sink};
+use super::driver::{QueryOutcome, Sink};
 use super::failure::{Failure, Fault};
 use super::plan::Plan;
 use super::policy_query::PolicyQuery;
@@ -213,7 +213,7 @@ fn has_text(key: &KeyValues) -> bool {
 struct Ignored;
 
 impl Sink for Ignored {
-    fn row(&mut self, _: &[Cell]) -> Outcome {
+    fn row(&mut self, _: &[Cell]) -> QueryOutcome {
         Ok(std::ops::ControlFlow::Continue(()))
     }
 }

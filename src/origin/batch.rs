@@ -1,7 +1,7 @@
 //! Keys on their way to a query, and the way back to those who asked for them.
 
 use super::plan::Plan;
-use super::room::Room;
+use super::room::QueryRoom;
 use crate::clock::Moment;
 use crate::entry::Value;
 use crate::error::Error;
@@ -19,7 +19,7 @@ pub struct Fetched {
     /// By index into the keys given to `fetch`.
     pub results: Vec<(usize, Result<Value, Error>)>,
     /// Keep it until the rows have been handed on.
-    pub room: Room,
+    pub room: QueryRoom,
 }
 
 /// Some of the keys of one `fetch`.
@@ -34,11 +34,11 @@ pub struct FetchRequest {
 impl FetchRequest {
     pub fn refuse(self, error: Error) {
         let results = self.keys.into_iter().map(|(index, _)| (index, Err(error))).collect();
-        let _ = self.reply.send(Fetched { began: Moment::now(), results, room: Room::default() });
+        let _ = self.reply.send(Fetched { began: Moment::now(), results, room: QueryRoom::default() });
     }
 }
 
-struct Wanted {
+struct WantedKey {
     key: KeyValues,
     /// Which caller, and which of its keys.
     askers: SmallVec<[(usize, usize); 1]>,
@@ -46,7 +46,7 @@ struct Wanted {
 
 /// Distinct keys for one query.
 pub struct Batch {
-    wanted: Vec<Wanted>,
+    wanted: Vec<WantedKey>,
     callers: Arc<[UnboundedSender<Fetched>]>,
     deadline: Moment,
     /// Its keys were in a query that timed out.
@@ -62,7 +62,7 @@ impl Batch {
         for FetchRequest { reply, keys, .. } in calls {
             for (index, key) in keys {
                 let position = *positions.entry(key).or_insert_with_key(|key| {
-                    wanted.push(Wanted { key: rules.values(key), askers: SmallVec::new() });
+                    wanted.push(WantedKey { key: rules.values(key), askers: SmallVec::new() });
                     wanted.len() - 1
                 });
                 wanted[position].askers.push((callers.len(), index));
@@ -122,12 +122,12 @@ impl Batch {
         self.with_keys(taken)
     }
 
-    fn with_keys(&self, wanted: Vec<Wanted>) -> Self {
+    fn with_keys(&self, wanted: Vec<WantedKey>) -> Self {
         Self { wanted, callers: self.callers.clone(), new_plan: self.new_plan.clone(), ..*self }
     }
 
     /// `results` are in the order of the keys.
-    pub fn answer(self, results: impl IntoIterator<Item = Result<Value, Error>>, began: Moment, room: &Room) {
+    pub fn answer(self, results: impl IntoIterator<Item = Result<Value, Error>>, began: Moment, room: &QueryRoom) {
         let mut replies = vec![Vec::new(); self.callers.len()];
         for (wanted, result) in self.wanted.into_iter().zip(results) {
             for (caller, index) in wanted.askers {
@@ -141,6 +141,6 @@ impl Batch {
 
     /// For a result that has no rows.
     pub fn answer_all(self, result: Result<Value, Error>, began: Moment) {
-        self.answer(std::iter::repeat(result), began, &Room::default());
+        self.answer(std::iter::repeat(result), began, &QueryRoom::default());
     }
 }

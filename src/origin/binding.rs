@@ -1,6 +1,6 @@
 //! How each part of a key is sent to the origin, going by what the query compares it with.
 
-use super::driver::{Argument, Class, Type};
+use super::driver::{Argument, Type, TypeClass};
 use super::equality::{equality, unseen};
 use super::failure::{Failure, unless_rejected};
 use super::pool::TimedConnection;
@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 /// What the origin says about the places where a query uses its key.
 pub struct KeyUse {
     /// For each part, the class of the plain column that it meets, if it meets one.
-    pub columns: Vec<Option<Class>>,
+    pub columns: Vec<Option<TypeClass>>,
     pub spellings: Spellings,
     /// Those of plain columns.
     pub probes: Vec<Probe>,
@@ -52,7 +52,7 @@ impl KeyUse {
         for (position, part) in parts.iter().enumerate() {
             // Text is compared by the collation that a probe has found, but a cast to another type comes before that.
             match &found.types[position] {
-                Some(kind) if found.columns[position].is_none() && kind.class != Class::Text => {
+                Some(kind) if found.columns[position].is_none() && kind.class != TypeClass::Text => {
                     found.spellings.add(parts, position, equality(connection, driver, part.kind, kind, None).await?);
                 }
                 _ if part.kind == KeyType::String && !is_seen[position] => {
@@ -73,8 +73,8 @@ impl KeyUse {
         probe: &Probe,
         declared: Type,
     ) -> Result<Type, Failure> {
-        let holds_anything = driver == Driver::Sqlite && matches!(declared.class, Class::Binary | Class::Any);
-        let may_be_text = part.kind == KeyType::Uuid && declared.class == Class::Binary;
+        let holds_anything = driver == Driver::Sqlite && matches!(declared.class, TypeClass::Binary | TypeClass::Any);
+        let may_be_text = part.kind == KeyType::Uuid && declared.class == TypeClass::Binary;
         if is_sent_as_int(part) || !(holds_anything || may_be_text) {
             return Ok(declared);
         }
@@ -82,9 +82,9 @@ impl KeyUse {
         let values = format!("({}) AS probed WHERE compared IS NOT NULL", probe.select);
         let sample = connection.ask(&format!("SELECT {storage}, length(compared) FROM {values} LIMIT 1")).await?;
         let class = match sample.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            ["blob", "36"] if part.kind == KeyType::Uuid => Class::TextInBinary,
-            ["blob", _] => Class::Binary,
-            [_, _] => Class::Any,
+            ["blob", "36"] if part.kind == KeyType::Uuid => TypeClass::TextInBinary,
+            ["blob", _] => TypeClass::Binary,
+            [_, _] => TypeClass::Any,
             _ => {
                 self.is_guess |= holds_anything;
                 declared.class
@@ -105,13 +105,13 @@ impl KeyUse {
         let mut inferred = inferred.unwrap_or_default().into_iter();
         for &(_, part) in &untyped.arguments {
             // Text is also its guess for a parameter that it knows nothing about.
-            let kind = inferred.next().filter(|kind| kind.class != Class::Text || !is_sent_as_int(&parts[part]));
+            let kind = inferred.next().filter(|kind| kind.class != TypeClass::Text || !is_sent_as_int(&parts[part]));
             if let Some(kind) = &kind {
                 check_type(&parts[part], "what it meets in the query", kind)?;
             }
             let keeps_column_type = self.types[part].as_ref().is_some_and(|column| match column.class {
-                Class::TextInBinary => true,
-                Class::Text => false,
+                TypeClass::TextInBinary => true,
+                TypeClass::Text => false,
                 // It infers nothing for a query with `:part IS NULL OR column = :part`.
                 _ => kind.is_none() && (parts[part].may_be_null() || parts[part].kind == KeyType::Bool),
             });
@@ -142,7 +142,7 @@ pub enum IntWidth {
 
 /// How one part of the key is sent.
 pub struct Binding {
-    form: Form,
+    form: BoundForm,
     /// PostgreSQL's casts from the type that is sent to the one that is needed.
     pub cast: String,
     /// Integers outside it fit no column.
@@ -150,7 +150,7 @@ pub struct Binding {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum BoundForm {
     Int,
     Text,
     /// A string's UTF-8, or a UUID's 16 bytes.
@@ -161,25 +161,29 @@ enum Form {
 
 impl Binding {
     fn new(driver: Driver, key: KeyType, needed: Option<&Type>, width: IntWidth) -> Self {
-        let (class, name) = needed.map_or((Class::Any, ""), |needed| (needed.class, &needed.name));
+        let (class, name) = needed.map_or((TypeClass::Any, ""), |needed| (needed.class, &needed.name));
         let narrow = width == IntWidth::Inferred;
         let signed = i128::from(i64::MIN)..=i64::MAX.into();
         let any = i128::from(i64::MIN)..=u64::MAX.into();
         let (form, cast, range) = match (key, class, name) {
-            (KeyType::Int, ..) if driver == Driver::MySql => (Form::Int, String::new(), any),
-            (KeyType::Int, Class::Decimal, _) => (Form::Text, "::text::numeric".into(), any),
-            (KeyType::Int, _, "smallint") if narrow => (Form::Int, "::int8::int2".into(), -(1 << 15)..=(1 << 15) - 1),
-            (KeyType::Int, _, "integer") if narrow => (Form::Int, "::int8::int4".into(), -(1 << 31)..=(1 << 31) - 1),
-            (KeyType::Int, ..) => (Form::Int, "::int8".into(), signed),
-            (KeyType::Bool, Class::Integer | Class::Decimal | Class::OtherNumber, _) => {
-                (Form::Int, "::int8".into(), any)
+            (KeyType::Int, ..) if driver == Driver::MySql => (BoundForm::Int, String::new(), any),
+            (KeyType::Int, TypeClass::Decimal, _) => (BoundForm::Text, "::text::numeric".into(), any),
+            (KeyType::Int, _, "smallint") if narrow => {
+                (BoundForm::Int, "::int8::int2".into(), -(1 << 15)..=(1 << 15) - 1)
             }
-            (KeyType::Bool, ..) => (Form::Int, "::int8::int4::bool".into(), any),
-            (_, Class::Binary, _) => (Form::Bytes, "::bytea".into(), any),
-            (_, Class::TextInBinary, _) => (Form::TextAsBytes, "::bytea".into(), any),
-            (KeyType::Uuid, Class::Any | Class::Uuid, _) => (Form::Text, "::text::uuid".into(), any),
-            (_, Class::Any, _) => (Form::Text, "::text".into(), any),
-            _ => (Form::Text, format!("::text::{name}"), any),
+            (KeyType::Int, _, "integer") if narrow => {
+                (BoundForm::Int, "::int8::int4".into(), -(1 << 31)..=(1 << 31) - 1)
+            }
+            (KeyType::Int, ..) => (BoundForm::Int, "::int8".into(), signed),
+            (KeyType::Bool, TypeClass::Integer | TypeClass::Decimal | TypeClass::OtherNumber, _) => {
+                (BoundForm::Int, "::int8".into(), any)
+            }
+            (KeyType::Bool, ..) => (BoundForm::Int, "::int8::int4::bool".into(), any),
+            (_, TypeClass::Binary, _) => (BoundForm::Bytes, "::bytea".into(), any),
+            (_, TypeClass::TextInBinary, _) => (BoundForm::TextAsBytes, "::bytea".into(), any),
+            (KeyType::Uuid, TypeClass::Any | TypeClass::Uuid, _) => (BoundForm::Text, "::text::uuid".into(), any),
+            (_, TypeClass::Any, _) => (BoundForm::Text, "::text".into(), any),
+            _ => (BoundForm::Text, format!("::text::{name}"), any),
         };
         Self { form, cast, range }
     }
@@ -193,19 +197,19 @@ impl Binding {
 
     pub fn argument<'k>(&self, value: &'k KeyValue) -> Argument<'k> {
         match (value, self.form) {
-            (KeyValue::Int(int), Form::Int) => {
+            (KeyValue::Int(int), BoundForm::Int) => {
                 i64::try_from(*int).map_or(Argument::Unsigned(*int as u64), Argument::Signed)
             }
             (KeyValue::Int(int), _) => Argument::Text(int.to_string().into()),
-            (KeyValue::Text(text), Form::Bytes) => Argument::Bytes(text.as_bytes().into()),
+            (KeyValue::Text(text), BoundForm::Bytes) => Argument::Bytes(text.as_bytes().into()),
             (KeyValue::Text(text), _) => Argument::Text(text.as_str().into()),
-            (KeyValue::Uuid(uuid), Form::Bytes) => Argument::Bytes(uuid.as_bytes().into()),
-            (KeyValue::Uuid(uuid), Form::TextAsBytes) => Argument::Bytes(uuid.to_string().into_bytes().into()),
+            (KeyValue::Uuid(uuid), BoundForm::Bytes) => Argument::Bytes(uuid.as_bytes().into()),
+            (KeyValue::Uuid(uuid), BoundForm::TextAsBytes) => Argument::Bytes(uuid.to_string().into_bytes().into()),
             (KeyValue::Uuid(uuid), _) => Argument::Text(uuid.to_string().into()),
             (KeyValue::Bool(bool), _) => Argument::Signed(i64::from(*bool)),
-            (KeyValue::Null, Form::Int) => Argument::NullInt,
-            (KeyValue::Null, Form::Text) => Argument::Null,
-            (KeyValue::Null, Form::Bytes | Form::TextAsBytes) => Argument::NullBytes,
+            (KeyValue::Null, BoundForm::Int) => Argument::NullInt,
+            (KeyValue::Null, BoundForm::Text) => Argument::Null,
+            (KeyValue::Null, BoundForm::Bytes | BoundForm::TextAsBytes) => Argument::NullBytes,
         }
     }
 }
@@ -217,12 +221,14 @@ fn is_sent_as_int(part: &KeyPart) -> bool {
 /// MySQL finds row 7 for the string `7abc`, and no Invalidate of key 7 would reach that entry.
 fn check_type(part: &KeyPart, place: &str, found: &Type) -> Result<(), Failure> {
     let (fitting, advice): (&[KeyType], _) = match found.class {
-        Class::Any => return Ok(()),
-        Class::Integer | Class::Decimal | Class::OtherNumber => (&[KeyType::Int, KeyType::Bool], "int"),
-        Class::Other if found.name.to_uppercase().starts_with("BOOL") => (&[KeyType::Bool, KeyType::String], "bool"),
-        Class::Text | Class::Binary | Class::TextInBinary => (&[KeyType::String, KeyType::Uuid], "string"),
-        Class::Uuid => (&[KeyType::Uuid], "uuid"),
-        Class::Enum | Class::Other => (&[KeyType::String], "string"),
+        TypeClass::Any => return Ok(()),
+        TypeClass::Integer | TypeClass::Decimal | TypeClass::OtherNumber => (&[KeyType::Int, KeyType::Bool], "int"),
+        TypeClass::Other if found.name.to_uppercase().starts_with("BOOL") => {
+            (&[KeyType::Bool, KeyType::String], "bool")
+        }
+        TypeClass::Text | TypeClass::Binary | TypeClass::TextInBinary => (&[KeyType::String, KeyType::Uuid], "string"),
+        TypeClass::Uuid => (&[KeyType::Uuid], "uuid"),
+        TypeClass::Enum | TypeClass::Other => (&[KeyType::String], "string"),
     };
     if fitting.contains(&part.kind) {
         return Ok(());

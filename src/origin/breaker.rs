@@ -19,7 +19,7 @@ pub struct Breaker {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum Transition {
     Flipped,
     Unchanged,
 }
@@ -33,22 +33,22 @@ impl Breaker {
         self.open.load(Relaxed)
     }
 
-    pub fn succeeded(&self) -> Change {
+    pub fn succeeded(&self) -> Transition {
         let mut streak = self.streak.lock();
         *streak = None;
         self.set(false)
     }
 
-    pub fn failed(&self, began: Moment, ended: Moment) -> Change {
+    pub fn failed(&self, began: Moment, ended: Moment) -> Transition {
         let mut streak = self.streak.lock();
         let (count, since) = streak.get_or_insert((0, began));
         *count = count.saturating_add(1);
         let steady = *count > 1 && ended.since(*since) >= STEADY_FAILURE;
-        if *count >= self.threshold || steady { self.set(true) } else { Change::Unchanged }
+        if *count >= self.threshold || steady { self.set(true) } else { Transition::Unchanged }
     }
 
-    fn set(&self, open: bool) -> Change {
-        if self.open.swap(open, Relaxed) == open { Change::Unchanged } else { Change::Flipped }
+    fn set(&self, open: bool) -> Transition {
+        if self.open.swap(open, Relaxed) == open { Transition::Unchanged } else { Transition::Flipped }
     }
 }
 
@@ -59,11 +59,11 @@ mod tests {
     #[test]
     fn it_opens_on_enough_failures_in_a_row_or_on_a_few_slow_ones() {
         let (breaker, start) = (Breaker::new(4), Moment::now());
-        let fail_at = |second| breaker.failed(start, start + Duration::from_secs(second)) == Change::Flipped;
+        let fail_at = |second| breaker.failed(start, start + Duration::from_secs(second)) == Transition::Flipped;
         assert_eq!([0, 0, 0].map(fail_at), [false; 3]);
-        assert_eq!(breaker.succeeded(), Change::Unchanged);
+        assert_eq!(breaker.succeeded(), Transition::Unchanged);
         assert_eq!([0, 0, 0, 0, 0].map(fail_at), [false, false, false, true, false]);
-        assert_eq!(breaker.succeeded(), Change::Flipped);
+        assert_eq!(breaker.succeeded(), Transition::Flipped);
         assert_eq!([6, 12].map(fail_at), [false, true]);
     }
 }

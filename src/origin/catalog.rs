@@ -1,7 +1,7 @@
 //! What `cachegate init` needs to know about a table.
 
 use super::cell::Cell;
-use super::driver::{Argument, Class, Column, Outcome, Reading, Sink};
+use super::driver::{Argument, ColumnReading, QueryOutcome, ResultColumn, Sink, TypeClass};
 use super::equality::equality;
 use super::failure::Failure;
 use super::pool::{ConnectionPool, TimedConnection};
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 const SAMPLED_ROWS: usize = 20;
 
-pub struct Table {
+pub struct KeyedTable {
     /// As the database spells it, without its schema.
     pub name: String,
     /// `SELECT` of each column, `FROM` the table.
@@ -25,18 +25,18 @@ pub struct Table {
     pub is_empty: bool,
 }
 
-pub async fn table(pool: &Arc<ConnectionPool>, written: &str) -> Result<Table, Failure> {
+pub async fn table(pool: &Arc<ConnectionPool>, written: &str) -> Result<KeyedTable, Failure> {
     let mut slot = pool.slot().await;
-    Catalog { connection: slot.connection().await?, driver: pool.config().driver }.table(written).await
+    TableFinder { connection: slot.connection().await?, driver: pool.config().driver }.table(written).await
 }
 
-struct Catalog<'a> {
+struct TableFinder<'a> {
     connection: TimedConnection<'a>,
     driver: Driver,
 }
 
-impl Catalog<'_> {
-    async fn table(&mut self, written: &str) -> Result<Table, Failure> {
+impl TableFinder<'_> {
+    async fn table(&mut self, written: &str) -> Result<KeyedTable, Failure> {
         let driver = self.driver;
         let (schema, name) = written.split_once('.').filter(|_| driver != Driver::Sqlite).unwrap_or(("", written));
         let name = choose(name, &self.tables(schema).await?)?;
@@ -57,14 +57,14 @@ impl Catalog<'_> {
         }
         // Named one by one, so that a column added later is not served unasked.
         let selected = columns.iter().map(|column| match (quote(&column.name, driver), column.reading) {
-            (name, Reading::Through(function)) => format!("{function}({name}) AS {name}"),
+            (name, ColumnReading::Through(function)) => format!("{function}({name}) AS {name}"),
             (name, _) => name,
         });
         let select = format!("SELECT {} FROM {from}", selected.collect::<Vec<_>>().join(", "));
         let key_columns: Vec<_> = key.iter().map(|(column, _)| quote(column, driver)).collect();
         let some_keys = format!("SELECT {} FROM {from} LIMIT {SAMPLED_ROWS}", key_columns.join(", "));
         let is_empty = self.connection.ask(&format!("SELECT 1 FROM {from} LIMIT 1")).await?.is_empty();
-        Ok(Table { name, select, key, some_keys, is_empty })
+        Ok(KeyedTable { name, select, key, some_keys, is_empty })
     }
 
     async fn tables(&mut self, schema: &str) -> Result<Vec<String>, Failure> {
@@ -102,20 +102,20 @@ impl Catalog<'_> {
     }
 
     /// Goes by some of the column's values wherever its type leaves a choice.
-    async fn key_type(&mut self, column: &Column, from: &str) -> Result<KeyType, Failure> {
+    async fn key_type(&mut self, column: &ResultColumn, from: &str) -> Result<KeyType, Failure> {
         let declared = match column.kind.class {
-            Class::Integer | Class::Decimal | Class::OtherNumber => return Ok(KeyType::Int),
-            Class::Uuid => return Ok(KeyType::Uuid),
-            Class::Enum | Class::Other => return Ok(KeyType::String),
-            Class::Text => {
+            TypeClass::Integer | TypeClass::Decimal | TypeClass::OtherNumber => return Ok(KeyType::Int),
+            TypeClass::Uuid => return Ok(KeyType::Uuid),
+            TypeClass::Enum | TypeClass::Other => return Ok(KeyType::String),
+            TypeClass::Text => {
                 let nothing = format!("(SELECT {} FROM {from} LIMIT 0)", quote(&column.name, self.driver));
                 let compares =
                     equality(&mut self.connection, self.driver, KeyType::String, &column.kind, Some(&nothing));
                 return Ok(if compares.await? == Equality::Uuid { KeyType::Uuid } else { KeyType::String });
             }
             // As a rule, MySQL's BINARY(16).
-            Class::Binary | Class::TextInBinary if column.kind.name == "BINARY" => KeyType::Uuid,
-            Class::Binary | Class::TextInBinary | Class::Any => KeyType::String,
+            TypeClass::Binary | TypeClass::TextInBinary if column.kind.name == "BINARY" => KeyType::Uuid,
+            TypeClass::Binary | TypeClass::TextInBinary | TypeClass::Any => KeyType::String,
         };
         let sample = format!("SELECT {} FROM {from} LIMIT {SAMPLED_ROWS}", quote(&column.name, self.driver));
         let mut types = KeyTypes(Vec::new());
@@ -146,7 +146,7 @@ fn choose(written: &str, tables: &[String]) -> Result<String, Failure> {
 struct Texts(Vec<String>);
 
 impl Sink for Texts {
-    fn row(&mut self, cells: &[Cell]) -> Outcome {
+    fn row(&mut self, cells: &[Cell]) -> QueryOutcome {
         let [Cell::Text(text)] = cells else { return Err(Failure::rejected("the catalog has a name that is no text")) };
         self.0.push(text.to_string());
         Ok(Continue(()))
@@ -157,7 +157,7 @@ impl Sink for Texts {
 struct KeyTypes(Vec<KeyType>);
 
 impl Sink for KeyTypes {
-    fn row(&mut self, cells: &[Cell]) -> Outcome {
+    fn row(&mut self, cells: &[Cell]) -> QueryOutcome {
         let is_text = |bytes| str::from_utf8(bytes).is_ok_and(|text| !text.contains(char::is_control));
         match cells {
             [Cell::Null] => {}

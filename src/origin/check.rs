@@ -1,7 +1,7 @@
 //! Tries a policy's queries on its origin: at start by preparing them, and for a change or `check` by running them.
 
 use super::cell::Cell;
-use super::driver::{Argument, Outcome, Sink};
+use super::driver::{Argument, QueryOutcome, Sink};
 use super::failure::{Failure, Fault};
 use super::plan::Plan;
 use super::policy_query::PolicyQuery;
@@ -124,7 +124,7 @@ async fn try_to_run(slot: &mut Slot, sql: &Arc<str>, arguments: &[Argument<'_>])
 struct FewRows(usize);
 
 impl Sink for FewRows {
-    fn row(&mut self, _: &[Cell]) -> Outcome {
+    fn row(&mut self, _: &[Cell]) -> QueryOutcome {
         self.0 += 1;
         Ok(if self.0 < 100 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }

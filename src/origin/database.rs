@@ -1,6 +1,6 @@
 //! An origin as the rest of the gateway sees it.
 
-use super::catalog::{self, Table};
+use super::catalog::{self, KeyedTable};
 use super::connect;
 use super::counters::QueryCounters;
 use super::lookup;
@@ -46,7 +46,7 @@ impl Origin {
     }
 
     /// `written` may have a schema before a dot, and any letter case that leaves no doubt. The error is for a person.
-    pub async fn table(&self, written: &str) -> Result<Table, String> {
+    pub async fn table(&self, written: &str) -> Result<KeyedTable, String> {
         let (pool, written) = (self.pool.clone(), written.to_owned());
         off_thread(async move { catalog::table(&pool, &written).await }).await.map_err(|failure| failure.in_full())
     }

@@ -4,7 +4,7 @@ use super::attempt::Attempt;
 use super::batch::{Batch, FetchRequest};
 use super::policy_query::PolicyQuery;
 use super::pool::Slot;
-use super::queue::{MOST_TIMEOUTS, MOST_WAITING_KEYS, Queue, Waiter};
+use super::queue::{MOST_TIMEOUTS, MOST_WAITING_KEYS, Queue, QueueWaiter};
 use super::rate::RatePermit;
 use super::recheck::{NamespaceHalf, RecheckTurn};
 use super::room::Reservation;
@@ -28,12 +28,12 @@ pub struct Dispatcher {
     share: Arc<Share>,
     /// The further limit of a dispatcher for rechecks.
     half: Option<NamespaceHalf>,
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<WaitingKeys>,
     /// A query has ended, or a whole batch is waiting.
     stop_gathering: Notify,
 }
 
-struct Waiting {
+struct WaitingKeys {
     queue: Queue,
     dispatching: bool,
     /// How many waiting queries the origin's status counts for this queue.
@@ -52,14 +52,14 @@ struct Admission {
 impl Dispatcher {
     pub fn new(query: Arc<PolicyQuery>, share: Arc<Share>, half: Option<NamespaceHalf>) -> Arc<Self> {
         let queue = Queue::new(query.pool().config().timeout);
-        let waiting = Mutex::new(Waiting { queue, dispatching: false, reported: 0 });
+        let waiting = Mutex::new(WaitingKeys { queue, dispatching: false, reported: 0 });
         Arc::new(Self { query, share, half, waiting, stop_gathering: Notify::new() })
     }
 
     /// Starts the queries that the limits admit now, and refuses the other keys.
     pub fn submit_at_once(self: &Arc<Self>, call: FetchRequest) {
         if self.query.pool().is_breaker_open() {
-            return self.shed(Waiter::Calls(vec![call]), Error::BreakerOpen);
+            return self.shed(QueueWaiter::Calls(vec![call]), Error::BreakerOpen);
         }
         self.start_at_once(Batch::new(vec![call], &self.query.policy().key));
     }
@@ -68,7 +68,7 @@ impl Dispatcher {
         while !keys.is_empty() {
             // Unconstrained, since tokio makes a busy task wait even for a permit that is free.
             let Some(mut admission) = tokio::task::unconstrained(self.pass_limits()).now_or_never() else {
-                return self.shed(Waiter::Retry(keys), Error::OriginBusy);
+                return self.shed(QueueWaiter::Retry(keys), Error::OriginBusy);
             };
             let batch = keys.take(self.query.sizing().keys_within(admission.reservation.bytes()));
             admission.reservation.shrink_to(self.query.sizing().bytes_for(batch.len()));
@@ -76,7 +76,7 @@ impl Dispatcher {
             RUNTIME.spawn(async move {
                 for retry in dispatcher.attempt(batch, admission, |retries| retries).await {
                     if retry.has_timed_out() || retry.deadline() <= Moment::now() {
-                        dispatcher.shed(Waiter::Retry(retry), Error::OriginBusy);
+                        dispatcher.shed(QueueWaiter::Retry(retry), Error::OriginBusy);
                     } else {
                         dispatcher.start_at_once(retry);
                     }
@@ -87,13 +87,13 @@ impl Dispatcher {
 
     pub fn submit(self: &Arc<Self>, mut call: FetchRequest) {
         if self.query.pool().is_breaker_open() {
-            return self.shed(Waiter::Calls(vec![call]), Error::BreakerOpen);
+            return self.shed(QueueWaiter::Calls(vec![call]), Error::BreakerOpen);
         }
         self.enqueue(|queue| {
             let room = self.room_behind(queue.keys());
             if call.keys.len() > room {
                 let excess = FetchRequest { reply: call.reply.clone(), keys: call.keys.split_off(room), ..call };
-                self.shed(Waiter::Calls(vec![excess]), Error::OriginBusy);
+                self.shed(QueueWaiter::Calls(vec![excess]), Error::OriginBusy);
             }
             if !call.keys.is_empty() {
                 queue.push(call);
@@ -134,8 +134,8 @@ impl Dispatcher {
             admitting.set(self.admit());
             let most_keys = self.query.sizing().keys_within(admission.reservation.bytes());
             let batch = match self.with_waiting(|waiting| waiting.queue.take(most_keys)) {
-                Waiter::Calls(calls) => Batch::new(calls, &self.query.policy().key),
-                Waiter::Retry(batch) => batch,
+                QueueWaiter::Calls(calls) => Batch::new(calls, &self.query.policy().key),
+                QueueWaiter::Retry(batch) => batch,
             };
             if !batch.is_empty() {
                 admission.reservation.shrink_to(self.query.sizing().bytes_for(batch.len()));
@@ -200,13 +200,13 @@ impl Dispatcher {
             if Moment::now() < batch.deadline() {
                 self.enqueue(|queue| queue.push_retry(batch));
             } else {
-                self.shed(Waiter::Retry(batch), Error::OriginBusy);
+                self.shed(QueueWaiter::Retry(batch), Error::OriginBusy);
             }
         }
         // The other keys of batches that timed out would only wait to time out again.
         if self.query.sizing().is_hanging() {
             while let Some(batch) = self.with_waiting(|waiting| waiting.queue.pop_timed_out()) {
-                self.shed(Waiter::Retry(batch), Error::OriginTimeout);
+                self.shed(QueueWaiter::Retry(batch), Error::OriginTimeout);
             }
         }
     }
@@ -231,14 +231,16 @@ impl Dispatcher {
         }
     }
 
-    fn shed(&self, waiter: Waiter, error: Error) {
+    fn shed(&self, waiter: QueueWaiter, error: Error) {
         match waiter {
-            Waiter::Retry(batch) if batch.has_timed_out() => batch.answer_all(Err(Error::OriginTimeout), Moment::now()),
-            Waiter::Retry(batch) => {
+            QueueWaiter::Retry(batch) if batch.has_timed_out() => {
+                batch.answer_all(Err(Error::OriginTimeout), Moment::now())
+            }
+            QueueWaiter::Retry(batch) => {
                 self.query.counters().count_shed(batch.len());
                 batch.answer_all(Err(error), Moment::now());
             }
-            Waiter::Calls(calls) => {
+            QueueWaiter::Calls(calls) => {
                 for call in calls {
                     self.query.counters().count_shed(call.keys.len());
                     call.refuse(error);
@@ -247,7 +249,7 @@ impl Dispatcher {
         }
     }
 
-    fn with_waiting<T>(&self, change: impl FnOnce(&mut Waiting) -> T) -> T {
+    fn with_waiting<T>(&self, change: impl FnOnce(&mut WaitingKeys) -> T) -> T {
         let mut waiting = self.waiting.lock();
         let result = change(&mut waiting);
         let queries = waiting.queue.keys().div_ceil(self.query.sizing().keys());

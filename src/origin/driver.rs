@@ -9,5 +9,5 @@ mod types;
 
 pub use connection::Connection;
 pub use postgres::with_text_forms;
-pub use rows::{Outcome, Sink, is_finished, unreadable};
-pub use types::{Argument, Class, Column, Description, Reading, Type};
+pub use rows::{QueryOutcome, Sink, is_finished, unreadable};
+pub use types::{Argument, ColumnReading, Description, ResultColumn, Type, TypeClass};

@@ -1,6 +1,6 @@
 //! Asks an origin how it compares a key with what the query holds it against.
 
-use super::driver::{Class, Type};
+use super::driver::{Type, TypeClass};
 use super::failure::Failure;
 use super::pool::TimedConnection;
 use crate::config::Driver;
@@ -16,18 +16,18 @@ pub async fn equality(
 ) -> Result<Equality, Failure> {
     let name = compared.name.to_uppercase();
     Ok(match (key, compared.class) {
-        (KeyType::Int, Class::OtherNumber) if name == "YEAR" => Equality::Year,
-        (KeyType::Int, Class::OtherNumber) if driver != Driver::Sqlite && name != "BIT" => Equality::Number,
+        (KeyType::Int, TypeClass::OtherNumber) if name == "YEAR" => Equality::Year,
+        (KeyType::Int, TypeClass::OtherNumber) if driver != Driver::Sqlite && name != "BIT" => Equality::Number,
         // The gateway gives these one spelling itself.
         (KeyType::Int | KeyType::Uuid | KeyType::Bool, _) => Equality::Exact,
-        (_, Class::Integer | Class::Decimal | Class::OtherNumber) => Equality::Number,
-        (_, Class::Uuid) => Equality::Uuid,
-        (_, Class::Binary | Class::TextInBinary) => Equality::Exact,
-        (_, Class::Enum) if driver == Driver::Postgres => Equality::Exact,
-        (_, Class::Enum) => Equality::Label,
-        (_, Class::Other) => of_type(driver, &name),
-        (_, Class::Text | Class::Any) => match (driver, nothing) {
-            (Driver::Sqlite, _) if compared.class == Class::Text => Equality::Caseless,
+        (_, TypeClass::Integer | TypeClass::Decimal | TypeClass::OtherNumber) => Equality::Number,
+        (_, TypeClass::Uuid) => Equality::Uuid,
+        (_, TypeClass::Binary | TypeClass::TextInBinary) => Equality::Exact,
+        (_, TypeClass::Enum) if driver == Driver::Postgres => Equality::Exact,
+        (_, TypeClass::Enum) => Equality::Label,
+        (_, TypeClass::Other) => of_type(driver, &name),
+        (_, TypeClass::Text | TypeClass::Any) => match (driver, nothing) {
+            (Driver::Sqlite, _) if compared.class == TypeClass::Text => Equality::Caseless,
             (Driver::MySql, Some(nothing)) => ask_mysql(connection, nothing).await?,
             (Driver::Postgres, Some(nothing)) => ask_postgres(connection, &name, nothing).await?,
             _ => unseen(driver),

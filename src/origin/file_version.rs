@@ -3,22 +3,16 @@
 use super::connect::Address;
 use super::driver::Connection;
 use crate::config::OriginConfig;
-use std::os::unix::fs::MetadataExt;
+use crate::file_stamp::{FileIdentity, FileStamp};
 use std::path::PathBuf;
 use std::time::Duration;
 
 /// Differs from an earlier one of the same `FileWatcher` if anything has been committed between them.
 #[derive(Clone, PartialEq, Eq)]
 pub struct FileVersion {
-    stamp: Stamp,
+    /// Shows that the file was replaced or overwritten, which SQLite may not notice.
+    stamp: FileStamp,
     data_version: Vec<String>,
-}
-
-/// Shows that the file was replaced or overwritten, which SQLite may not notice.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp {
-    identity: (u64, u64),
-    changed: (i64, i64),
 }
 
 pub struct FileWatcher {
@@ -26,7 +20,7 @@ pub struct FileWatcher {
     path: PathBuf,
     timeout: Duration,
     /// `data_version` counts only on one connection. It is kept with the identity of the file that it opened.
-    open: Option<(Connection, (u64, u64))>,
+    open: Option<(Connection, FileIdentity)>,
 }
 
 impl FileWatcher {
@@ -38,7 +32,7 @@ impl FileWatcher {
 
     pub async fn version(&mut self) -> Result<FileVersion, String> {
         let file = std::fs::metadata(&self.path).map_err(|error| format!("the file cannot be opened: {error}"))?;
-        let stamp = Stamp { identity: (file.dev(), file.ino()), changed: (file.ctime(), file.ctime_nsec()) };
+        let stamp = FileStamp::of(&file);
         let mut connection = match self.open.take().filter(|(_, identity)| *identity == stamp.identity) {
             Some((connection, _)) => connection,
             None => self.address.connect(self.timeout, 1).await.map_err(|failure| failure.cause)?,

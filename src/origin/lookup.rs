@@ -1,7 +1,7 @@
 //! Runs the follower's reverse queries, on the connections and within the rate that loads have.
 
 use super::cell::Cell;
-use super::driver::{Argument, Outcome, Sink};
+use super::driver::{Argument, QueryOutcome, Sink};
 use super::failure::{Failure, Fault};
 use super::pool::{ConnectionPool, Slot};
 use crate::config::Driver;
@@ -27,7 +27,7 @@ async fn ask(
     arguments: &[Argument<'_>],
 ) -> Result<Vec<Vec<Datum>>, Failure> {
     let _rate = in_time(pool, pool.rate_permit()).await?;
-    let mut rows = Rows(Vec::new());
+    let mut rows = DatumRows(Vec::new());
     let _ = slot.connection().await?.run(sql, arguments, &mut rows).await?;
     Ok(rows.0)
 }
@@ -51,10 +51,10 @@ fn argument(driver: Driver, value: &Datum) -> Argument<'_> {
     }
 }
 
-struct Rows(Vec<Vec<Datum>>);
+struct DatumRows(Vec<Vec<Datum>>);
 
-impl Sink for Rows {
-    fn row(&mut self, cells: &[Cell]) -> Outcome {
+impl Sink for DatumRows {
+    fn row(&mut self, cells: &[Cell]) -> QueryOutcome {
         self.0.push(cells.iter().map(datum).collect());
         Ok(Continue(()))
     }

@@ -2,14 +2,14 @@
 
 use super::answers::check_names;
 use super::binding::{Binding, IntWidth, KeyUse};
-use super::driver::{Argument, Class, Column, Reading, unreadable, with_text_forms};
+use super::driver::{Argument, ColumnReading, ResultColumn, TypeClass, unreadable, with_text_forms};
 use super::failure::{Failure, Fault, unless_rejected};
 use super::pool::TimedConnection;
 use crate::clock::Moment;
 use crate::config::Driver;
 use crate::key::{KeyPart, KeyType, KeyValues, Spellings};
 use crate::policy::Policy;
-use crate::sql::{Batch, LABEL_COLUMN, Label, Query, Statement, batching_obstacle};
+use crate::sql::{BatchTemplate, LABEL_COLUMN, Label, Query, Statement, batching_obstacle};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -106,21 +106,21 @@ impl Batches {
     fn new(
         query: &Query,
         parts: &[KeyPart],
-        compared: &[Option<Class>],
+        compared: &[Option<TypeClass>],
         casts: &[String],
-        columns: &[Column],
+        columns: &[ResultColumn],
     ) -> Result<Self, String> {
         let batch = query.batch()?;
-        let compared: Option<Vec<Class>> = compared.iter().copied().collect();
+        let compared: Option<Vec<TypeClass>> = compared.iter().copied().collect();
         let compared = compared.ok_or("the type of the key's column is not known")?;
-        let is_unfit = |(part, class): (&KeyPart, &Class)| {
-            part.kind != KeyType::Bool && matches!(class, Class::Enum | Class::Other | Class::OtherNumber)
+        let is_unfit = |(part, class): (&KeyPart, &TypeClass)| {
+            part.kind != KeyType::Bool && matches!(class, TypeClass::Enum | TypeClass::Other | TypeClass::OtherNumber)
         };
         if parts.iter().zip(&compared).any(is_unfit) {
             return Err("the key's column is no integer, decimal, text, binary or UUID".into());
         }
         let (label, most) = match compared[..] {
-            [Class::Integer] if parts[0].kind == KeyType::Int => (Label::Value, MOST_KEYS),
+            [TypeClass::Integer] if parts[0].kind == KeyType::Int => (Label::Value, MOST_KEYS),
             _ => (Label::Position, MOST_KEYS_BY_POSITION),
         };
         let statement = |keys| {
@@ -135,7 +135,7 @@ impl Batches {
         &self,
         connection: &mut TimedConnection<'_>,
         driver: Driver,
-        batch: &Batch,
+        batch: &BatchTemplate,
     ) -> Result<Option<&'static str>, Failure> {
         if unless_rejected(connection.describe(&self.statements[0].1.text).await)?.is_none() {
             return Ok(Some("the origin rejects its batched form"));
@@ -151,9 +151,9 @@ fn casts(bindings: &[Binding]) -> Vec<String> {
     bindings.iter().map(|binding| binding.cast.clone()).collect()
 }
 
-fn check_columns(columns: &[Column]) -> Result<(), Failure> {
+fn check_columns(columns: &[ResultColumn]) -> Result<(), Failure> {
     for column in columns {
-        if let Reading::Through(function) = column.reading {
+        if let ColumnReading::Through(function) = column.reading {
             return Err(unreadable(&column.name, &column.kind.name, function));
         }
     }

@@ -1,8 +1,8 @@
 //! An origin's connections. sqlx's pool pings on each acquire and release, and a dead socket keeps its place there.
 
-use super::breaker::{Breaker, Change};
+use super::breaker::{Breaker, Transition};
 use super::connect::Address;
-use super::driver::{Argument, Connection, Description, Outcome, Sink, is_finished};
+use super::driver::{Argument, Connection, Description, QueryOutcome, Sink, is_finished};
 use super::failure::{Failure, Fault};
 use super::rate::{Rate, RatePermit};
 use super::recheck::OriginHalf;
@@ -147,7 +147,7 @@ impl ConnectionPool {
         let began = Moment::now();
         let opened = self.open(limit, rows_ahead).await;
         let is_down = opened.as_ref().is_err_and(|failure| failure.fault != Fault::Exhausted);
-        if is_down && self.breaker.failed(began, Moment::now()) == Change::Flipped {
+        if is_down && self.breaker.failed(began, Moment::now()) == Transition::Flipped {
             warn!(origin = self.name, "the origin's breaker opened");
             tokio::spawn(probe(Arc::downgrade(self), self.config.breaker.probe_every));
         }
@@ -192,7 +192,7 @@ impl ConnectionPool {
     }
 
     fn answered(&self) {
-        if self.breaker.succeeded() == Change::Flipped {
+        if self.breaker.succeeded() == Transition::Flipped {
             info!(origin = self.name, "the origin's breaker closed");
         }
     }
@@ -260,7 +260,7 @@ impl Slot {
         };
         Ok(TimedConnection {
             connection: &mut self.pooled.insert(pooled).connection,
-            watch: Watch { pool: &self.pool, limit: self.limit, clean: &mut self.clean },
+            watch: QueryWatch { pool: &self.pool, limit: self.limit, clean: &mut self.clean },
         })
     }
 
@@ -300,7 +300,7 @@ impl Drop for Slot {
 /// A connection whose every step ends in bounded time.
 pub struct TimedConnection<'a> {
     connection: &'a mut Connection,
-    watch: Watch<'a>,
+    watch: QueryWatch<'a>,
 }
 
 impl TimedConnection<'_> {
@@ -312,18 +312,18 @@ impl TimedConnection<'_> {
         self.watch.over(self.connection.ask(sql), is_answered).await
     }
 
-    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> QueryOutcome {
         self.watch.over(self.connection.run(sql, arguments, sink), is_finished).await
     }
 }
 
-struct Watch<'a> {
+struct QueryWatch<'a> {
     pool: &'a ConnectionPool,
     limit: Duration,
     clean: &'a mut bool,
 }
 
-impl Watch<'_> {
+impl QueryWatch<'_> {
     async fn over<T>(
         &mut self,
         step: impl Future<Output = Result<T, Failure>>,

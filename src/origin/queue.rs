@@ -9,7 +9,7 @@ pub const MOST_WAITING_KEYS: usize = 20_000;
 /// A call waits at most one timeout for each turn, and this many for all of them.
 pub const MOST_TIMEOUTS: u32 = 5;
 
-pub enum Waiter {
+pub enum QueueWaiter {
     Calls(Vec<FetchRequest>),
     /// Keys that a query has left unsettled. They are kept apart, so that the one at fault can be found.
     Retry(Batch),
@@ -60,9 +60,9 @@ impl Queue {
     }
 
     /// The first call or retry, if its turn was due by `moment`.
-    pub fn pop_overdue(&mut self, moment: Moment) -> Option<Waiter> {
-        let call = self.pop_if(|_, due| due <= moment).map(|call| Waiter::Calls(vec![call]));
-        call.or_else(|| self.pop_retry_if(|_, due| due <= moment).map(Waiter::Retry))
+    pub fn pop_overdue(&mut self, moment: Moment) -> Option<QueueWaiter> {
+        let call = self.pop_if(|_, due| due <= moment).map(|call| QueueWaiter::Calls(vec![call]));
+        call.or_else(|| self.pop_retry_if(|_, due| due <= moment).map(QueueWaiter::Retry))
     }
 
     /// The first retry, if it follows a timeout.
@@ -71,16 +71,16 @@ impl Queue {
     }
 
     /// Up to `room` keys for one query. What is left of a call or a retry goes to the back.
-    pub fn take(&mut self, room: usize) -> Waiter {
+    pub fn take(&mut self, room: usize) -> QueueWaiter {
         let is_retrys_turn = self.calls.is_empty() || !self.last_was_retry;
         let retry = self.pop_retry_if(|_, _| is_retrys_turn);
         self.last_was_retry = retry.is_some();
-        let Some(mut retry) = retry else { return Waiter::Calls(self.take_calls(room)) };
+        let Some(mut retry) = retry else { return QueueWaiter::Calls(self.take_calls(room)) };
         let taken = retry.take(room);
         if !retry.is_empty() {
             self.push_retry(retry);
         }
-        Waiter::Retry(taken)
+        QueueWaiter::Retry(taken)
     }
 
     fn take_calls(&mut self, mut room: usize) -> Vec<FetchRequest> {

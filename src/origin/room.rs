@@ -23,7 +23,7 @@ static KEPT_BUFFERS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Arc::new(Semaph
 
 /// The memory of one query's rows. Further reading waits for it, so drop it once they have been handed on.
 #[derive(Clone, Default)]
-pub struct Room {
+pub struct QueryRoom {
     _reservation: Option<Arc<Reservation>>,
 }
 
@@ -92,14 +92,14 @@ impl Reservation {
     }
 
     /// Room for rows that came to `bytes`. It waits if that is more than was reserved and than is free.
-    pub async fn into_room(mut self, bytes: usize, budget: &Budget) -> Room {
+    pub async fn into_room(mut self, bytes: usize, budget: &Budget) -> QueryRoom {
         let bytes = bytes.min(MOST_RESERVED);
         self.shrink_to(bytes);
         if !self.try_grow(bytes) {
             self.shrink_to(0);
             self = budget.reserve(bytes, bytes).await;
         }
-        Room { _reservation: Some(Arc::new(self)) }
+        QueryRoom { _reservation: Some(Arc::new(self)) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Runs a `keys_query`, on a connection of its own with a longer time limit.
 
 use super::cell::Cell;
-use super::driver::{Outcome, Sink, with_text_forms};
+use super::driver::{QueryOutcome, Sink, with_text_forms};
 use super::failure::{Failure, Fault};
 use super::policy_query::PolicyQuery;
 use super::pool::Slot;
@@ -56,12 +56,12 @@ async fn scan<State: Send>(
     timeout: Duration,
     wrap: impl FnOnce(Arc<str>) -> Arc<str>,
     state: State,
-    read: impl FnMut(&mut State, &[Cell]) -> Outcome + Send,
+    read: impl FnMut(&mut State, &[Cell]) -> QueryOutcome + Send,
 ) -> Result<State, Error> {
     let scan = async {
         let _turn = query.pool().scan_turn().await;
         let mut slot = query.pool().slot().await.for_scan(timeout);
-        let mut rows = Rows { rate: Some(query.pool().rate_permit().await), state, read };
+        let mut rows = ScannedRows { rate: Some(query.pool().rate_permit().await), state, read };
         if !query.has_plan() {
             // Those who take the keys need to know which spellings are plain.
             query.replan(&mut slot).await?;
@@ -79,20 +79,20 @@ async fn scan<State: Send>(
     outcome.map_err(|failure| query.report(&failure, &[]))
 }
 
-struct Rows<State, Read> {
+struct ScannedRows<State, Read> {
     /// Given back at the first row, so that a long scan does not eat into the rate limit.
     rate: Option<RatePermit>,
     state: State,
     read: Read,
 }
 
-impl<State: Send, Read: FnMut(&mut State, &[Cell]) -> Outcome + Send> Sink for Rows<State, Read> {
+impl<State: Send, Read: FnMut(&mut State, &[Cell]) -> QueryOutcome + Send> Sink for ScannedRows<State, Read> {
     fn columns(&mut self, _: &[&str]) -> Result<(), Failure> {
         self.rate.take();
         Ok(())
     }
 
-    fn row(&mut self, cells: &[Cell]) -> Outcome {
+    fn row(&mut self, cells: &[Cell]) -> QueryOutcome {
         (self.read)(&mut self.state, cells)
     }
 }

@@ -3,7 +3,7 @@
 //! The library's cluster client holds all commands back while it reads the slots again, and for that it waits for
 //! every node. So with it, one node that hangs stops the commands of all.
 
-use super::endpoint::Address;
+use super::endpoint::NodeAddress;
 use super::failure::Failure;
 use super::nodes::Nodes;
 use super::slots::{Slots, announced};
@@ -53,14 +53,14 @@ impl Cluster {
     }
 
     /// The node that has taken the key over from one that cannot be reached.
-    async fn successor(&self, key: &[u8], gone: &Address, give_up_at: Moment) -> Option<Address> {
+    async fn successor(&self, key: &[u8], gone: &NodeAddress, give_up_at: Moment) -> Option<NodeAddress> {
         let _ = tokio::time::timeout_at(give_up_at.into(), self.slots.refresh()).await;
         self.slots.known_owner(key).filter(|owner| owner != gone)
     }
 }
 
 /// Where MOVED or ASK points.
-fn redirection(error: RedisError, from: &Address) -> Option<Address> {
+fn redirection(error: RedisError, from: &NodeAddress) -> Option<NodeAddress> {
     let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
     announced(host, port.parse().ok()?, from)
 }

@@ -2,7 +2,7 @@
 
 use super::cluster::{Cluster, first_key};
 use super::context::Context;
-use super::endpoint::{Address, Endpoint};
+use super::endpoint::{Endpoint, NodeAddress};
 use super::failure::Failure;
 use super::script::Script;
 use crate::clock::{AtomicMoment, Moment};
@@ -24,7 +24,7 @@ enum Transport {
 }
 
 struct State {
-    address: Option<Address>,
+    address: Option<NodeAddress>,
     answered_at: AtomicMoment,
     context: Arc<Context>,
 }
@@ -49,7 +49,7 @@ impl Connection {
         Self::new(Transport::Cluster(Arc::new(cluster)), None, context)
     }
 
-    fn new(transport: Transport, address: Option<Address>, context: &Arc<Context>) -> Self {
+    fn new(transport: Transport, address: Option<NodeAddress>, context: &Arc<Context>) -> Self {
         let state = State { address, answered_at: AtomicMoment::new(Moment::now()), context: context.clone() };
         Self { transport, state: Arc::new(state), broken: Arc::default() }
     }
@@ -115,7 +115,7 @@ impl Connection {
         self.broken.load(Relaxed)
     }
 
-    pub(super) fn address(&self) -> Option<&Address> {
+    pub(super) fn address(&self) -> Option<&NodeAddress> {
         self.state.address.as_ref()
     }
 

@@ -11,7 +11,7 @@ use rustls_pki_types::{CertificateDer, pem::PemObject};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub type Address = (String, u16);
+pub type NodeAddress = (String, u16);
 
 #[derive(Clone, Copy)]
 pub struct Credentials<'a> {
@@ -58,7 +58,7 @@ impl Endpoint {
         Self { info, ..self.clone() }
     }
 
-    pub fn at(&self, address: Address) -> Self {
+    pub fn at(&self, address: NodeAddress) -> Self {
         let mut addr = self.info.addr().clone();
         if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut addr {
             (*host, *port) = address;
@@ -66,7 +66,7 @@ impl Endpoint {
         Self { info: self.info.clone().set_addr(addr), ..self.clone() }
     }
 
-    pub fn address(&self) -> Option<Address> {
+    pub fn address(&self) -> Option<NodeAddress> {
         match self.info.addr() {
             ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => Some((host.clone(), *port)),
             _ => None,

@@ -40,7 +40,7 @@ impl FromIterator<Shard> for ShardSet {
 }
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum NameKind {
     Token,
     Entry,
     Pieces,
@@ -107,14 +107,14 @@ impl Names {
 
     /// A key of the shard that never holds anything, since no namespace has an empty name.
     pub fn unused_key(&self, shard: Shard) -> String {
-        self.namer(Kind::Token, shard, "").into_stem()
+        self.namer(NameKind::Token, shard, "").into_stem()
     }
 
-    pub fn namer(&self, kind: Kind, shard: Shard, namespace: &str) -> Namer {
+    pub fn namer(&self, kind: NameKind, shard: Shard, namespace: &str) -> Namer {
         let kind = match kind {
-            Kind::Token => ":t:",
-            Kind::Entry => ":e:",
-            Kind::Pieces => ":p:",
+            NameKind::Token => ":t:",
+            NameKind::Entry => ":e:",
+            NameKind::Pieces => ":p:",
         };
         // The tag comes before the caller's key, so braces in the key cannot choose the slot.
         let tag = if self.clustered { [":{", TAGS[shard.0], "}"] } else { [""; 3] };
@@ -152,9 +152,9 @@ mod tests {
     fn names_are_pinned() {
         let key = Folded::of("A{b}");
         for (clustered, kind, name) in [
-            (false, Kind::Entry, "cachegate:e:product:a{b}"),
-            (false, Kind::Token, "cachegate:t:product:a{b}"),
-            (true, Kind::Pieces, "cachegate:{by}:p:product:a{b}"),
+            (false, NameKind::Entry, "cachegate:e:product:a{b}"),
+            (false, NameKind::Token, "cachegate:t:product:a{b}"),
+            (true, NameKind::Pieces, "cachegate:{by}:p:product:a{b}"),
         ] {
             let names = Names::new("cachegate", clustered);
             assert_eq!(names.namer(kind, names.shard(33), "product").name(&key), name);

@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use super::context::Context;
-use super::endpoint::{Address, Endpoint};
+use super::endpoint::{Endpoint, NodeAddress};
 use super::failure::Failure;
 use super::link::Link;
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ pub struct Nodes {
     /// From the config. Nodes that it does not name are logged in to as the first one is.
     seeds: Arc<[Endpoint]>,
     connections_each: u32,
-    links: Mutex<HashMap<Address, Arc<Link>>>,
+    links: Mutex<HashMap<NodeAddress, Arc<Link>>>,
     context: Arc<Context>,
 }
 
@@ -27,11 +27,11 @@ impl Nodes {
         Self::new(self.seeds.clone(), connections_each, &self.context)
     }
 
-    pub fn seeds(&self) -> impl Iterator<Item = Address> {
+    pub fn seeds(&self) -> impl Iterator<Item = NodeAddress> {
         self.seeds.iter().filter_map(Endpoint::address)
     }
 
-    pub fn endpoint(&self, address: &Address) -> Endpoint {
+    pub fn endpoint(&self, address: &NodeAddress) -> Endpoint {
         let seed = self.seeds.iter().find(|seed| seed.address().as_ref() == Some(address));
         seed.unwrap_or(&self.seeds[0]).at(address.clone())
     }
@@ -39,8 +39,8 @@ impl Nodes {
     /// A new node makes it close the links to those that are no longer needed.
     pub async fn connection(
         &self,
-        address: &Address,
-        is_needed: impl Fn(&Address) -> bool,
+        address: &NodeAddress,
+        is_needed: impl Fn(&NodeAddress) -> bool,
     ) -> Result<Connection, Failure> {
         let link = {
             let mut links = self.links.lock();
@@ -53,7 +53,7 @@ impl Nodes {
         link.connection().await
     }
 
-    fn link_to(&self, address: &Address) -> Link {
+    fn link_to(&self, address: &NodeAddress) -> Link {
         let (endpoint, context) = (self.endpoint(address), self.context.clone());
         Link::new(self.connections_each, &self.context, move || {
             let (endpoint, context) = (endpoint.clone(), context.clone());

@@ -2,7 +2,7 @@
 
 use super::connection::{Connection, info_field};
 use super::failure::Failure;
-use super::names::{Kind, Names, SHARDS};
+use super::names::{NameKind, Names, SHARDS};
 use super::script::Script;
 use crate::key::Folded;
 
@@ -51,7 +51,7 @@ fn needed_commands(names: &Names) -> Vec<(String, Vec<String>)> {
     let shards = if names.is_clustered() { SHARDS as u64 } else { 1 };
     for shard in (0..shards).map(|index| names.shard(index)) {
         let name = |kind| names.namer(kind, shard, "NAMESPACE").name(&Folded::of("key")).to_owned();
-        let [token, entry, pieces] = [Kind::Token, Kind::Entry, Kind::Pieces].map(name);
+        let [token, entry, pieces] = [NameKind::Token, NameKind::Entry, NameKind::Pieces].map(name);
         let mut on_entries = vec![
             "TIME".into(),
             format!("GET {token}"),

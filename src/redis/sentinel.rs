@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use super::context::Context;
-use super::endpoint::{Address, Endpoint};
+use super::endpoint::{Endpoint, NodeAddress};
 use super::failure::Failure;
 use super::link::Link;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Primary {
-    pub address: Address,
+    pub address: NodeAddress,
     /// Sentinel raises it at each failover.
     pub config_epoch: u64,
 }

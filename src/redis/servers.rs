@@ -2,7 +2,7 @@
 
 use super::connection::{Connection, info_field};
 use super::context::Context;
-use super::endpoint::{Address, Credentials, Endpoint};
+use super::endpoint::{Credentials, Endpoint, NodeAddress};
 use super::failure::Failure;
 use super::sentinel::Sentinels;
 use super::slots::Slots;
@@ -78,7 +78,7 @@ async fn require_standalone(connection: &Connection, context: &Context) -> Resul
 }
 
 /// From lines such as `slave0:ip=10.0.0.2,port=6379,state=online,offset=1,lag=0`.
-fn online_replicas(info: &str) -> Vec<Address> {
+fn online_replicas(info: &str) -> Vec<NodeAddress> {
     let replica = |line: &str| {
         let (host, rest) = line.strip_prefix("slave")?.split_once(":ip=")?.1.split_once(",port=")?;
         Some((host.to_owned(), rest.split_once(",state=online")?.0.parse().ok()?))

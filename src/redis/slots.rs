@@ -1,7 +1,7 @@
 //! Which of a cluster's nodes holds each slot. It is read again in the background, while commands go on.
 
 use super::context::Context;
-use super::endpoint::{Address, Endpoint};
+use super::endpoint::{Endpoint, NodeAddress};
 use super::failure::Failure;
 use super::nodes::Nodes;
 use crate::clock::Moment;
@@ -24,19 +24,19 @@ const NODES_ASKED: usize = 6;
 static NUMBERS: LazyLock<HashMap<Slot, u16>> =
     LazyLock::new(|| (0..).map_while(|number| Some((Slot::new(number)?, number))).collect());
 
-type Refresh = Shared<BoxFuture<'static, Result<(), Failure>>>;
+type SlotsRefresh = Shared<BoxFuture<'static, Result<(), Failure>>>;
 
 pub struct Slots {
     nodes: Nodes,
     ranges: ArcSwap<Vec<Range>>,
     /// With the time at which it began.
-    last_refresh: Mutex<Option<(Refresh, Moment)>>,
+    last_refresh: Mutex<Option<(SlotsRefresh, Moment)>>,
 }
 
 struct Range {
     slots: RangeInclusive<u16>,
-    primary: Address,
-    replicas: Vec<Address>,
+    primary: NodeAddress,
+    replicas: Vec<NodeAddress>,
 }
 
 impl Slots {
@@ -53,12 +53,12 @@ impl Slots {
     }
 
     /// As last read.
-    pub fn known_owner(&self, key: &[u8]) -> Option<Address> {
+    pub fn known_owner(&self, key: &[u8]) -> Option<NodeAddress> {
         let slot = NUMBERS[&Slot::for_key(key)];
         self.ranges.load().iter().find(|range| range.slots.contains(&slot)).map(|range| range.primary.clone())
     }
 
-    pub async fn owner(self: &Arc<Self>, key: &[u8]) -> Result<Address, Failure> {
+    pub async fn owner(self: &Arc<Self>, key: &[u8]) -> Result<NodeAddress, Failure> {
         if let Some(owner) = self.known_owner(key) {
             return Ok(owner);
         }
@@ -66,7 +66,7 @@ impl Slots {
         self.known_owner(key).ok_or_else(|| Failure::Unreachable("no node of the cluster holds the key's slot".into()))
     }
 
-    pub fn is_primary(&self, address: &Address) -> bool {
+    pub fn is_primary(&self, address: &NodeAddress) -> bool {
         self.ranges.load().iter().any(|range| range.primary == *address)
     }
 
@@ -75,7 +75,7 @@ impl Slots {
     }
 
     /// Starts a refresh, unless one is running or has only just run. It goes on if the future is dropped.
-    pub fn refresh(self: &Arc<Self>) -> Refresh {
+    pub fn refresh(self: &Arc<Self>) -> SlotsRefresh {
         let mut last = self.last_refresh.lock();
         if let Some((refresh, began)) = &*last
             && (refresh.peek().is_none() || began.elapsed() < REFRESH_EVERY)
@@ -100,7 +100,7 @@ impl Slots {
         Ok(())
     }
 
-    async fn ask(&self, address: &Address, known: &BTreeSet<Address>) -> Result<Vec<Range>, Failure> {
+    async fn ask(&self, address: &NodeAddress, known: &BTreeSet<NodeAddress>) -> Result<Vec<Range>, Failure> {
         let connection = self.nodes.connection(address, |other| known.contains(other)).await?;
         let rows: Vec<Vec<Value>> = connection.send(redis::cmd("CLUSTER").arg("SLOTS")).await?;
         let ranges: Vec<_> = rows.iter().filter_map(|row| parse_range(row, address)).collect();
@@ -112,7 +112,7 @@ impl Slots {
 }
 
 /// A row of `CLUSTER SLOTS`: the first slot, the last, the primary, and then its replicas.
-fn parse_range(row: &[Value], asked: &Address) -> Option<Range> {
+fn parse_range(row: &[Value], asked: &NodeAddress) -> Option<Range> {
     let number = |value| u16::from_redis_value_ref(value).ok();
     let address = |node: &Value| {
         let [host, port, ..] = node.as_sequence()? else { return None };
@@ -125,7 +125,7 @@ fn parse_range(row: &[Value], asked: &Address) -> Option<Range> {
 }
 
 /// An address as the node `by` told it. No host stands for that node's own, and `?` for one that it does not know.
-pub fn announced(host: &str, port: u16, by: &Address) -> Option<Address> {
+pub fn announced(host: &str, port: u16, by: &NodeAddress) -> Option<NodeAddress> {
     match host {
         "?" => None,
         "" => Some((by.0.clone(), port)),

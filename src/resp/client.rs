@@ -8,7 +8,7 @@ use std::io;
 /// Replies gather up to this size before they are sent.
 const GATHERED_BYTES: usize = 64 << 10;
 
-pub struct Client {
+pub struct RespClient {
     pub peer: Peer,
     /// `None` until it has sent a token, where one is needed.
     pub identity: Option<Identity>,
@@ -16,7 +16,7 @@ pub struct Client {
     pub wire: Wire,
 }
 
-impl Client {
+impl RespClient {
     pub fn identity(&self) -> Identity {
         self.identity.unwrap_or_default()
     }

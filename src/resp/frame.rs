@@ -17,11 +17,11 @@ const MAX_LINE_BYTES: usize = 16 << 10;
 #[derive(Default)]
 pub struct Splitter {
     /// So that a long command is not read from its start each time that a piece arrives.
-    unfinished: Option<Progress>,
+    unfinished: Option<FrameProgress>,
 }
 
 #[derive(Clone, Copy)]
-struct Progress {
+struct FrameProgress {
     bytes: usize,
     words_left: usize,
 }
@@ -46,14 +46,14 @@ impl Splitter {
                 words.push(word);
             }
         };
-        self.read_words(bytes, Progress { bytes: header, words_left }, keep)
+        self.read_words(bytes, FrameProgress { bytes: header, words_left }, keep)
     }
 
     #[inline(always)]
     fn read_words<'a>(
         &mut self,
         bytes: &'a [u8],
-        mut progress: Progress,
+        mut progress: FrameProgress,
         mut each: impl FnMut(&'a [u8]),
     ) -> Result<Option<usize>, Error> {
         while progress.words_left > 0 {
@@ -62,7 +62,7 @@ impl Splitter {
                 return Ok(None);
             };
             each(word);
-            progress = Progress { bytes: progress.bytes + length, words_left: progress.words_left - 1 };
+            progress = FrameProgress { bytes: progress.bytes + length, words_left: progress.words_left - 1 };
         }
         Ok(Some(progress.bytes))
     }

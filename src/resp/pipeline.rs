@@ -1,6 +1,6 @@
 //! Reads that follow each other are one call to the engine, and so share queries. Deletes likewise share round trips.
 
-use super::client::Client;
+use super::client::RespClient;
 use super::command::{Read, split_key};
 use crate::answer::{Answer, KeyResult};
 use crate::engine::{Accepts, Call, Get, MAX_GET_KEYS, MAX_INVALIDATE_KEYS, OnFailure};
@@ -55,7 +55,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Runs what it holds, and writes each command's reply.
-    pub async fn run(&mut self, client: &mut Client) -> io::Result<()> {
+    pub async fn run(&mut self, client: &mut RespClient) -> io::Result<()> {
         if !self.deletes.is_empty() {
             Box::pin(self.run_deletes(client)).await?;
         }
@@ -79,7 +79,7 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    async fn run_deletes(&mut self, client: &mut Client) -> io::Result<()> {
+    async fn run_deletes(&mut self, client: &mut RespClient) -> io::Result<()> {
         // Earlier replies need not wait for these.
         client.send().await?;
         let (deletes, keys) = (std::mem::take(&mut self.deletes), std::mem::take(&mut self.deleted_keys));
@@ -109,7 +109,11 @@ async fn delete(peer: &Peer, identity: Identity, keys: &BTreeMap<&[u8], Vec<&[u8
 }
 
 /// Writes no reply if all the commands fail together.
-async fn run_reads(client: &mut Client, reads: &[(Read, usize)], gets: &[Get<'_>]) -> io::Result<Result<(), Error>> {
+async fn run_reads(
+    client: &mut RespClient,
+    reads: &[(Read, usize)],
+    gets: &[Get<'_>],
+) -> io::Result<Result<(), Error>> {
     let _held = match client.peer.account.admit_calls(1, gets.len()) {
         Ok(held) => held,
         Err(error) => return Ok(Err(error)),
@@ -150,7 +154,7 @@ async fn run_reads(client: &mut Client, reads: &[(Read, usize)], gets: &[Get<'_>
 
 /// Returns the results whose rows are to follow.
 #[inline]
-fn begin_reply<'r>(client: &mut Client, read: Read, results: &'r [KeyResult]) -> &'r [KeyResult] {
+fn begin_reply<'r>(client: &mut RespClient, read: Read, results: &'r [KeyResult]) -> &'r [KeyResult] {
     let failed = results.iter().enumerate().find_map(|(index, result)| Some((index, *result.as_ref().err()?)));
     match (failed, read) {
         (Some((index, error)), _) => {

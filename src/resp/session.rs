@@ -1,6 +1,6 @@
 //! One connection: its commands in order, its token and its transaction.
 
-use super::client::Client;
+use super::client::RespClient;
 use super::command::{Command, Refusal};
 use super::input::{Cursor, Input};
 use super::output::Output;
@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 const MAX_QUEUED: usize = 10_000;
 
-pub struct Session {
-    client: Client,
+pub struct RespSession {
+    client: RespClient,
     activity: Arc<Activity>,
     accepts: Accepts,
     transaction: Transaction,
@@ -33,21 +33,21 @@ enum Transaction {
     Running,
 }
 
-impl Session {
+impl RespSession {
     pub fn new(peer: Peer, accepts: Accepts, connection: Connection) -> Self {
         let (activity, identity) = (connection.activity.clone(), peer.auth.identify_token(None).ok());
         if identity.is_some() {
             // A pool may open connections long before it uses them.
             activity.note_greeting();
         }
-        let client = Client { peer, identity, output: Output::default(), wire: Wire::new(connection) };
+        let client = RespClient { peer, identity, output: Output::default(), wire: Wire::new(connection) };
         Self { client, activity, accepts, transaction: Transaction::None }
     }
 
     pub async fn run(mut self) -> io::Result<()> {
         let mut input = Input::default();
         loop {
-            let Client { peer, identity, wire, output } = &mut self.client;
+            let RespClient { peer, identity, wire, output } = &mut self.client;
             match input.receive(wire, &peer.account, identity.is_some()).await {
                 Ok(true) => self.activity.note_call(),
                 Ok(false) => break,

@@ -6,14 +6,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Dropping it stops them all.
 #[derive(Default)]
-pub struct Tasks(Vec<Task>);
+pub struct ServerTasks(Vec<Task>);
 
 struct Task {
     name: &'static str,
     handle: AbortOnDropHandle<()>,
 }
 
-impl Tasks {
+impl ServerTasks {
     pub fn spawn(&mut self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
         self.0.push(Task { name, handle: AbortOnDropHandle::new(tokio::spawn(task)) });
     }
@@ -49,7 +49,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_task_that_ends_or_panics_is_named() {
-        let mut tasks = Tasks::default();
+        let mut tasks = ServerTasks::default();
         tasks.spawn("the first", pending());
         assert_eq!(tasks.supervise(async { 7 }).await, Ok(7));
         tasks.spawn("the second", async {});

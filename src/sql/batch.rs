@@ -6,7 +6,7 @@
 use super::comparison::{Comparison, comparisons};
 use super::driver::Driver;
 use super::text::{Text, has_conditional_comment};
-use super::writer::{Statement, Writer};
+use super::writer::{Statement, StatementWriter};
 use sqlparser::ast::{self, Expr, GroupByExpr, Select, SetExpr, Visit, Visitor};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
@@ -39,7 +39,7 @@ pub enum Label {
     Position,
 }
 
-pub struct Batch {
+pub struct BatchTemplate {
     driver: Driver,
     text: String,
     /// Where the select list ends.
@@ -55,7 +55,7 @@ struct Term {
     at: Range<usize>,
 }
 
-impl Batch {
+impl BatchTemplate {
     /// The error completes "it is not batched, because".
     pub(super) fn new(text: &Text, tree: Option<&ast::Query>) -> Result<Self, String> {
         if text.part_names().is_empty() {
@@ -87,7 +87,7 @@ impl Batch {
     /// The statement for `keys` keys.
     pub fn statement(&self, keys: usize, label: Label, casts: &[String]) -> Statement {
         let (text, first) = (&self.text, &self.terms[0]);
-        let mut writer = Writer::new(self.driver, casts);
+        let mut writer = StatementWriter::new(self.driver, casts);
         writer.push(&text[..self.from]).push(", ");
         if label == Label::Value {
             writer.push(&first.column);
@@ -128,7 +128,7 @@ impl Batch {
         self.has_nested_aggregate.then_some(sql)
     }
 
-    fn write_match<'w, 'c>(&self, writer: &'w mut Writer<'c>, key: usize) -> &'w mut Writer<'c> {
+    fn write_match<'w, 'c>(&self, writer: &'w mut StatementWriter<'c>, key: usize) -> &'w mut StatementWriter<'c> {
         for (index, term) in self.terms.iter().enumerate() {
             writer.push(if index == 0 { "" } else { " AND " }).push(&term.column).push(" = ");
             writer.placeholder(key, term.part);

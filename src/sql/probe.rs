@@ -28,7 +28,7 @@ impl Probe {
 
 /// The error is for a person.
 pub fn find(text: &Text, tree: &ast::Query) -> Result<Vec<Probe>, String> {
-    let mut finder = Finder { text, with: Vec::new(), seen: HashSet::new(), bytes: 0, probes: Vec::new() };
+    let mut finder = ProbeFinder { text, with: Vec::new(), seen: HashSet::new(), bytes: 0, probes: Vec::new() };
     match tree.visit(&mut finder) {
         Continue(()) => Ok(finder.probes),
         Break(TooLong) => Err("the SQL's comparisons with the key, each with its WITH and FROM, exceed 8 MiB".into()),
@@ -37,7 +37,7 @@ pub fn find(text: &Text, tree: &ast::Query) -> Result<Vec<Probe>, String> {
 
 struct TooLong;
 
-struct Finder<'a> {
+struct ProbeFinder<'a> {
     text: &'a Text,
     /// The WITH clause, or nothing, of each query around the one being visited.
     with: Vec<String>,
@@ -47,7 +47,7 @@ struct Finder<'a> {
     probes: Vec<Probe>,
 }
 
-impl Finder<'_> {
+impl ProbeFinder<'_> {
     fn read_condition(&mut self, condition: &Expr, from: &str) -> ControlFlow<TooLong> {
         for (left, others) in equalities(condition) {
             let left_part = first_part_in(self.text, left);
@@ -86,7 +86,7 @@ impl Finder<'_> {
     }
 }
 
-impl Visitor for Finder<'_> {
+impl Visitor for ProbeFinder<'_> {
     type Break = TooLong;
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<TooLong> {

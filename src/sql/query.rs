@@ -1,11 +1,11 @@
 //! All that the gateway knows of a statement without asking its origin.
 
-use super::batch::Batch;
+use super::batch::BatchTemplate;
 use super::driver::Driver;
 use super::probe::{self, Probe};
 use super::text::Text;
 use super::tree::with_tree;
-use super::writer::{Statement, Writer};
+use super::writer::{Statement, StatementWriter};
 use crate::key::KeyRules;
 use crate::policy::Policy;
 use sqlparser::ast;
@@ -30,7 +30,7 @@ pub struct Query {
     text: Text,
     tables: BTreeSet<String>,
     probes: Vec<Probe>,
-    batch: Result<Batch, String>,
+    batch: Result<BatchTemplate, String>,
 }
 
 impl Query {
@@ -48,7 +48,7 @@ impl Query {
         let text = Text::new(text, driver, part_names)?;
         let (tables, probes, batch) = with_tree(&text, |tree| {
             let probes = tree.map_or(Ok(Vec::new()), |tree| probe::find(&text, tree));
-            (tree.map(tables).unwrap_or_default(), probes, Batch::new(&text, tree))
+            (tree.map(tables).unwrap_or_default(), probes, BatchTemplate::new(&text, tree))
         })?;
         Ok(Self { text, tables, probes: probes?, batch })
     }
@@ -63,7 +63,7 @@ impl Query {
     }
 
     /// The error completes "it is not batched, because".
-    pub fn batch(&self) -> Result<&Batch, String> {
+    pub fn batch(&self) -> Result<&BatchTemplate, String> {
         self.batch.as_ref().map_err(String::clone)
     }
 
@@ -80,7 +80,7 @@ impl Query {
     /// A statement that reads no row, and fails for a key that cannot be compared as each probe's part is.
     /// On PostgreSQL the casts alone tell that.
     pub fn key_test(&self, probes: &[Probe], casts: &[String]) -> Statement {
-        let mut writer = Writer::new(self.text.driver(), casts);
+        let mut writer = StatementWriter::new(self.text.driver(), casts);
         writer.push("SELECT 1");
         for part in 0..self.text.part_names().len() {
             writer.push(", ").placeholder(0, part);

@@ -1,7 +1,7 @@
 //! A statement's text, with its tokens and parameters.
 
 use super::driver::Driver;
-use super::writer::{Statement, Writer};
+use super::writer::{Statement, StatementWriter};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use std::ops::Range;
 
@@ -81,8 +81,8 @@ impl Text {
         statement.text.to_string()
     }
 
-    fn splice(&self, casts: &[String], write_part: impl Fn(&mut Writer, usize)) -> Statement {
-        let mut writer = Writer::new(self.driver, casts);
+    fn splice(&self, casts: &[String], write_part: impl Fn(&mut StatementWriter, usize)) -> Statement {
+        let mut writer = StatementWriter::new(self.driver, casts);
         let mut copied = 0;
         for parameter in &self.parameters {
             write_part(writer.push(&self.text[copied..parameter.at.start]), parameter.part);

@@ -12,14 +12,14 @@ pub struct Statement {
     pub arguments: Vec<(usize, usize)>,
 }
 
-pub struct Writer<'a> {
+pub struct StatementWriter<'a> {
     driver: Driver,
     casts: &'a [String],
     text: String,
     arguments: Vec<(usize, usize)>,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> StatementWriter<'a> {
     pub fn new(driver: Driver, casts: &'a [String]) -> Self {
         Self { driver, casts, text: String::new(), arguments: Vec::new() }
     }

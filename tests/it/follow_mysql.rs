@@ -7,7 +7,7 @@ mod setup;
 use crate::support::database::Database;
 use crate::support::process::PATIENCE;
 use cachegate::config::Driver;
-use cachegate::follow::catalog::{Catalog, Name, Names, Relation, TableId};
+use cachegate::follow::catalog::{Catalog, Name, Relation, SqlNames, TableId};
 use cachegate::follow::log::{self, Commit, Datum, Event, Log, LogPosition, Problem, RowChange};
 use futures_util::StreamExt;
 use std::sync::Arc;
@@ -30,8 +30,8 @@ fn name(name: &str) -> Name {
     Name { schema: None, name: name.into() }
 }
 
-fn names(relations: &[&str]) -> Names {
-    Names { relations: relations.iter().copied().map(name).collect(), ..Names::default() }
+fn names(relations: &[&str]) -> SqlNames {
+    SqlNames { relations: relations.iter().copied().map(name).collect(), ..SqlNames::default() }
 }
 
 fn id(catalog: &Catalog, table: &str) -> TableId {

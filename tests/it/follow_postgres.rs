@@ -9,7 +9,7 @@ mod slot;
 use crate::support::database::Database as Server;
 use crate::support::process::{PATIENCE, eventually};
 use cachegate::config::Driver;
-use cachegate::follow::catalog::{Catalog, Name, Names, Relation, Table};
+use cachegate::follow::catalog::{Catalog, Name, Relation, SqlNames, Table};
 use cachegate::follow::log::{Commit, Database, Datum, Event, Log, LogPosition, Problem};
 use futures_util::StreamExt;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ fn name(written: &str) -> Name {
 }
 
 async fn catalog_of(database: &dyn Database, relations: &[&str]) -> Catalog {
-    let names = Names { relations: relations.iter().copied().map(name).collect(), ..Names::default() };
+    let names = SqlNames { relations: relations.iter().copied().map(name).collect(), ..SqlNames::default() };
     database.catalog(&names).await.unwrap()
 }
 

@@ -10,7 +10,7 @@ use crate::support::shop::{Shop, fresh, lease_becomes, read, spawn_get};
 use crate::variants::{PAGES, is_shared, tiers};
 use cachegate::key::Folded;
 use cachegate::pb::Tier;
-use cachegate::redis::{Kind, Names};
+use cachegate::redis::{NameKind, Names};
 use std::cell::Cell;
 
 const NO_L1: &str = "l1: {enabled: false}\n";
@@ -144,7 +144,7 @@ async fn a_failover_of_the_logs_shard_costs_only_that_shards_l2() {
         log_shard += 1;
     }
     for key in (1..=30).map(|id: u64| Folded::of(&id.to_string())) {
-        let mut namer = names.namer(Kind::Entry, names.shard(key.hash()), "product");
+        let mut namer = names.namer(NameKind::Entry, names.shard(key.hash()), "product");
         expected.push(if owns(log_shard, namer.name(&key)).await { Tier::Origin } else { Tier::L2 });
     }
     cluster.nodes[log_shard + 3].run("CLUSTER FAILOVER").await;

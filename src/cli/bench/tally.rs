@@ -62,7 +62,7 @@ impl Tally {
             calls: self.calls(),
             keys: self.answers.values().sum(),
             absent: self.absent,
-            latency_ms: Latency { mean, p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: at(1.0) },
+            latency_ms: Percentiles { mean, p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: at(1.0) },
             tiers,
             freshness,
             failures: self.failures.clone(),
@@ -76,14 +76,14 @@ pub struct Report {
     calls: u64,
     keys: u64,
     absent: u64,
-    latency_ms: Latency,
+    latency_ms: Percentiles,
     tiers: BTreeMap<String, u64>,
     freshness: BTreeMap<String, u64>,
     failures: BTreeMap<String, u64>,
 }
 
 #[derive(serde::Serialize)]
-struct Latency {
+struct Percentiles {
     mean: f64,
     p50: f64,
     p90: f64,
@@ -98,7 +98,7 @@ impl Report {
     }
 
     pub fn text(&self) -> String {
-        let Self { seconds, calls, keys, latency_ms: Latency { mean, p50, p90, p99, p999, max }, .. } = self;
+        let Self { seconds, calls, keys, latency_ms: Percentiles { mean, p50, p90, p99, p999, max }, .. } = self;
         let shares = |counts: &BTreeMap<String, u64>, whole: u64| {
             let shares =
                 counts.iter().map(|(name, count)| format!("{} {count} ({})", printable(name), percent(*count, whole)));

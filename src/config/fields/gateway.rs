@@ -2,27 +2,35 @@
 
 use crate::config::settings::DEFAULT_PUBLICATION;
 use crate::config::spec::{
-    ADDRESS, BOOL, Field, Kind, NAME, TEXT, VERBATIM, default, duration, group, int, optional, required, size,
+    ADDRESS, BOOL, Field, FieldKind, NAME, TEXT, VERBATIM, default, duration, group, int, optional, required, size,
 };
 
 pub const GATEWAY: &[Field] = &[
     default("listen", ADDRESS, "127.0.0.1:50051", "Serves gRPC, with health and reflection. Port 0 takes a free port."),
     default("admin_listen", ADDRESS, "127.0.0.1:9464", "Serves `/healthz`, `/readyz`, `/metrics` and the status page."),
-    optional("resp", Kind::Section(RESP), "Serves the Redis protocol. Off when left out."),
-    optional("http", Kind::Section(HTTP), "Serves HTTP. Off when left out."),
+    optional("resp", FieldKind::Section(RESP), "Serves the Redis protocol. Off when left out."),
+    optional("http", FieldKind::Section(HTTP), "Serves HTTP. Off when left out."),
     default("namespaces_dir", TEXT, "namespaces", "The folder of policies, which is watched for changes."),
-    required("origins", Kind::Named(&Kind::Section(ORIGIN)), "The databases, under the names that policies use."),
+    required(
+        "origins",
+        FieldKind::Named(&FieldKind::Section(ORIGIN)),
+        "The databases, under the names that policies use.",
+    ),
     optional(
         "redis",
-        Kind::Section(REDIS),
+        FieldKind::Section(REDIS),
         "L2, and what keeps replicas coherent. Leave out only for a single process.",
     ),
     group("l1", L1, "The cache inside the process."),
     group("refresh", REFRESH, "Each namespace's pool that refreshes entries in the background."),
-    optional("tls", Kind::Section(TLS), "TLS for gRPC, `resp` and `http`. The files are reloaded when they change."),
+    optional(
+        "tls",
+        FieldKind::Section(TLS),
+        "TLS for gRPC, `resp` and `http`. The files are reloaded when they change.",
+    ),
     optional(
         "auth",
-        Kind::WordOr("none", &Kind::Section(AUTH)),
+        FieldKind::WordOr("none", &FieldKind::Section(AUTH)),
         "Who may call. Required when one of those three listens off loopback; `none` lets everyone do everything.",
     ),
     group("connections", CONNECTIONS, "Bounds on the connections of all three protocols together."),
@@ -51,7 +59,7 @@ const ORIGIN: &[Field] = &[
     default("slow_query", duration("1ms", "1h"), "500ms", "A query that takes longer is logged and counted."),
     default(
         "follow",
-        Kind::Switch(FOLLOW),
+        FieldKind::Switch(FOLLOW),
         "false",
         "Reads the database's change log, and invalidates what it changes.",
     ),
@@ -77,11 +85,11 @@ const BREAKER: &[Field] = &[
 
 const REDIS: &[Field] = &[
     optional("url", TEXT, "One server, as `redis://` or `rediss://`. Give one of `url`, `sentinel` and `cluster`."),
-    optional("sentinel", Kind::Section(SENTINEL), "A primary that Sentinel names."),
-    optional("cluster", Kind::Section(CLUSTER), "A Redis Cluster."),
+    optional("sentinel", FieldKind::Section(SENTINEL), "A primary that Sentinel names."),
+    optional("cluster", FieldKind::Section(CLUSTER), "A Redis Cluster."),
     optional("username", VERBATIM, "The ACL user on the data nodes, in place of one in a URL."),
     optional("password", VERBATIM, "The password on the data nodes, in place of one in a URL."),
-    optional("tls", Kind::Section(REDIS_TLS), "Turns TLS on for every node; `{}` trusts the system's roots."),
+    optional("tls", FieldKind::Section(REDIS_TLS), "Turns TLS on for every node; `{}` trusts the system's roots."),
     default("prefix", TEXT, "cachegate", "Starts every Redis key. Gateways that share it form one fleet."),
     default("timeout", duration("1ms", "1m"), "250ms", "The longest that a call waits for Redis."),
     default("read_from_replicas", BOOL, "false", "Lets Redis replicas answer L2 reads. Not with `cluster`."),
@@ -89,12 +97,12 @@ const REDIS: &[Field] = &[
 
 const SENTINEL: &[Field] = &[
     required("master", TEXT, "The name under which the Sentinels monitor the primary."),
-    required("urls", Kind::List(&TEXT), "The Sentinels."),
+    required("urls", FieldKind::List(&TEXT), "The Sentinels."),
     optional("username", VERBATIM, "The Sentinels' own ACL user."),
     optional("password", VERBATIM, "The Sentinels' own password."),
 ];
 
-const CLUSTER: &[Field] = &[required("urls", Kind::List(&TEXT), "Some of the nodes; the rest are discovered.")];
+const CLUSTER: &[Field] = &[required("urls", FieldKind::List(&TEXT), "Some of the nodes; the rest are discovered.")];
 
 const REDIS_TLS: &[Field] = &[
     optional("ca", TEXT, "A PEM file of roots, in place of the system's."),
@@ -115,13 +123,14 @@ const TLS: &[Field] = &[
     optional("client_ca", TEXT, "Callers must show a certificate signed by a root in this PEM file."),
 ];
 
-const AUTH: &[Field] = &[required("clients", Kind::List(&Kind::Section(CLIENT)), "The callers and their grants.")];
+const AUTH: &[Field] =
+    &[required("clients", FieldKind::List(&FieldKind::Section(CLIENT)), "The callers and their grants.")];
 
 const CLIENT: &[Field] = &[
     required("name", NAME, "Tells the clients apart."),
     required("token", TEXT, "Sent as `authorization: Bearer TOKEN`."),
-    optional("read", Kind::List(&TEXT), "The namespaces that it may get from, or `[\"*\"]` for all."),
-    optional("invalidate", Kind::List(&TEXT), "The namespaces that it may invalidate, or `[\"*\"]` for all."),
+    optional("read", FieldKind::List(&TEXT), "The namespaces that it may get from, or `[\"*\"]` for all."),
+    optional("invalidate", FieldKind::List(&TEXT), "The namespaces that it may invalidate, or `[\"*\"]` for all."),
     default(
         "admin",
         BOOL,

@@ -1,13 +1,14 @@
 //! The fields of a policy.
 
 use crate::config::spec::{
-    BOOL, Field, Kind, NAME, TEXT, VERBATIM, choice, default, duration, group, int, optional, required, share, size,
+    BOOL, Field, FieldKind, NAME, TEXT, VERBATIM, choice, default, duration, group, int, optional, required, share,
+    size,
 };
 use crate::key::KeyRules;
 use crate::policy::{Policy, Rebuild, ResultShape};
 use std::sync::LazyLock;
 
-const LIFETIME: Kind = duration("0s", "3650d");
+const LIFETIME: FieldKind = duration("0s", "3650d");
 
 /// The defaults are those of `Policy::new`, written as a user would write them.
 pub static POLICY: LazyLock<Vec<Field>> = LazyLock::new(|| fields(&Policy::new("", "", "", KeyRules::default())));
@@ -37,7 +38,11 @@ fn fields(defaults: &Policy) -> Vec<Field> {
     vec![
         required("origin", NAME, "One of the config's `origins`."),
         required("query", TEXT, "The SQL that reads one key, with `:key` (or each part's name) as a bound parameter."),
-        optional("key", Kind::Section(KEY), "What callers may ask for. Leave out only for a query without parameters."),
+        optional(
+            "key",
+            FieldKind::Section(KEY),
+            "What callers may ask for. Leave out only for a query without parameters.",
+        ),
         default(
             "result",
             choice(&["one", "many"]),
@@ -82,7 +87,7 @@ fn fields(defaults: &Policy) -> Vec<Field> {
         ),
         optional(
             "max_stale",
-            Kind::WordOr("forever", &LIFETIME),
+            FieldKind::WordOr("forever", &LIFETIME),
             "Under `logical_expire` only: how long past `ttl` a row is served while it refreshes. 10 x `ttl` when left out.",
         ),
         default(
@@ -102,19 +107,19 @@ fn fields(defaults: &Policy) -> Vec<Field> {
         group("l1", l1.leak(), "The cache inside the process."),
         optional(
             "invalidate_with",
-            Kind::List(&Kind::Section(INVALIDATE_WITH)),
+            FieldKind::List(&FieldKind::Section(INVALIDATE_WITH)),
             "Namespaces whose invalidations also apply here.",
         ),
-        optional("bloom", Kind::Section(BLOOM), "A Bloom filter, which answers for absent keys without a query."),
-        optional("warm", Kind::Section(WARM), "Keys to load at start, and on `cachegate warm`."),
+        optional("bloom", FieldKind::Section(BLOOM), "A Bloom filter, which answers for absent keys without a query."),
+        optional("warm", FieldKind::Section(WARM), "Keys to load at start, and on `cachegate warm`."),
         optional(
             "fallback",
-            Kind::Json,
+            FieldKind::Json,
             "Answers callers that set `allow_fallback` when the origin cannot. Never cached.",
         ),
         default(
             "follow",
-            Kind::Switch(FOLLOW),
+            FieldKind::Switch(FOLLOW),
             written(defaults.follow.is_some()),
             "Where its origin is followed, whether changes invalidate it. `false` leaves it to `ttl` and Invalidate.",
         ),
@@ -128,8 +133,8 @@ fn written(value: impl ToString) -> &'static str {
     value.to_string().leak()
 }
 
-const KEY_TYPE: Kind = choice(&["int", "string", "uuid", "bool"]);
-const KEY_INT: Kind = int(i64::MIN as i128, u64::MAX as i128);
+const KEY_TYPE: FieldKind = choice(&["int", "string", "uuid", "bool"]);
+const KEY_INT: FieldKind = int(i64::MIN as i128, u64::MAX as i128);
 const MIN: Field = optional("min", KEY_INT, "A smaller int is absent, without a query.");
 const MAX: Field = optional("max", KEY_INT, "A larger int is absent, without a query.");
 const PATTERN: Field =
@@ -142,7 +147,7 @@ const KEY: &[Field] = &[
     PATTERN,
     optional(
         "parts",
-        Kind::List(&Kind::Section(PART)),
+        FieldKind::List(&FieldKind::Section(PART)),
         "A composite key, which callers send as a JSON array or object.",
     ),
     default("visible", BOOL, "false", "Whether keys may appear in logs, traces and the status, in place of a hash."),
@@ -155,12 +160,16 @@ const PART: &[Field] = &[
     MAX,
     PATTERN,
     default("variant", BOOL, "false", "Whether it picks among answers that are invalidated together, as a page does."),
-    optional("default", Kind::ScalarOrNull, "Stands in where a JSON object leaves the part out. `null` binds NULL."),
+    optional(
+        "default",
+        FieldKind::ScalarOrNull,
+        "Stands in where a JSON object leaves the part out. `null` binds NULL.",
+    ),
 ];
 
 const FOLLOW: &[Field] = &[optional(
     "tables",
-    Kind::List(&TEXT),
+    FieldKind::List(&TEXT),
     "The tables that the query's functions read, which its text does not show.",
 )];
 

@@ -22,18 +22,18 @@ struct Request {
     target: Target,
     began: Moment,
     /// `None` for the gateway's own requests, of which a namespace has at most one.
-    caller: Option<Caller>,
+    caller: Option<WaitingCaller>,
 }
 
-struct Caller {
+struct WaitingCaller {
     answer: oneshot::Sender<Result<(), Error>>,
     _room: OwnedSemaphorePermit,
 }
 
 /// Requests that are sent together.
-pub struct Batch(Vec<(String, Request)>);
+pub struct RequestBatch(Vec<(String, Request)>);
 
-impl Batch {
+impl RequestBatch {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -67,7 +67,7 @@ pub struct Queue {
     /// By namespace, since each has its own lag to wait out.
     waiting: Mutex<BTreeMap<String, VecDeque<Request>>>,
     /// Batches that are in the log, oldest first. They keep their room, since they may have to be sent again.
-    held: Mutex<VecDeque<(Batch, Receipt)>>,
+    held: Mutex<VecDeque<(RequestBatch, Receipt)>>,
     room: Arc<Semaphore>,
     changed: Notify,
     newly_held: Notify,
@@ -87,7 +87,7 @@ impl Queue {
         };
         let room = self.room.clone().try_acquire_many_owned((REQUEST_BYTES + key_bytes).min(QUEUE_BYTES) as u32);
         let (answer, outcome) = oneshot::channel();
-        let caller = Caller { answer, _room: room.map_err(|_| Error::InvalidationUnconfirmed)? };
+        let caller = WaitingCaller { answer, _room: room.map_err(|_| Error::InvalidationUnconfirmed)? };
         let request = Request { target, began: Moment::now(), caller: Some(caller) };
         self.waiting.lock().entry(namespace.into()).or_default().push_back(request);
         self.changed.notify_one();
@@ -117,7 +117,7 @@ impl Queue {
     }
 
     /// Takes the requests whose writes every origin has by now, and tells when the next is due.
-    pub fn take_due(&self, rules: &Rules) -> (Batch, Moment) {
+    pub fn take_due(&self, rules: &Rules) -> (RequestBatch, Moment) {
         let (mut due, mut next, now) = (Vec::new(), Moment::NEVER, Moment::now());
         self.waiting.lock().retain(|namespace, requests| {
             let lag = rules.lag(namespace);
@@ -129,10 +129,10 @@ impl Queue {
             }
             !requests.is_empty()
         });
-        (Batch(due), next)
+        (RequestBatch(due), next)
     }
 
-    pub fn put_back(&self, batch: Batch) {
+    pub fn put_back(&self, batch: RequestBatch) {
         let mut waiting = self.waiting.lock();
         for (namespace, request) in batch.0.into_iter().rev() {
             waiting.entry(namespace).or_default().push_front(request);
@@ -140,7 +140,7 @@ impl Queue {
         self.changed.notify_one();
     }
 
-    pub fn hold(&self, batch: Batch, receipt: Receipt) {
+    pub fn hold(&self, batch: RequestBatch, receipt: Receipt) {
         self.held.lock().push_back((batch, receipt));
         self.newly_held.notify_one();
     }
@@ -155,8 +155,8 @@ impl Queue {
         }
     }
 
-    pub fn take_oldest_held(&self) -> Batch {
-        self.held.lock().pop_front().map_or(Batch(Vec::new()), |(batch, _)| batch)
+    pub fn take_oldest_held(&self) -> RequestBatch {
+        self.held.lock().pop_front().map_or(RequestBatch(Vec::new()), |(batch, _)| batch)
     }
 
     /// Returns when the queue changes, or at `latest`.

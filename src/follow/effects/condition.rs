@@ -1,8 +1,8 @@
 //! Turns the equalities that a condition requires into links.
 
 use super::graph::Node;
-use super::reading::Reading;
-use super::scope::Scope;
+use super::reading::QueryReading;
+use super::scope::QueryScope;
 use super::{select, uses};
 use crate::sql::{Driver, terms};
 use sqlparser::ast::{self, BinaryOperator, Expr, GroupByExpr, InTarget, SelectItem, SetExpr, Value};
@@ -12,7 +12,7 @@ use std::ops::{ControlFlow, Range};
 pub type Filtered = Range<Node>;
 
 /// Returns whether one row's outcome depends on other rows.
-pub fn read(reading: &mut Reading, condition: &Expr, scope: &Scope, filtered: &[Filtered]) -> bool {
+pub fn read(reading: &mut QueryReading, condition: &Expr, scope: &QueryScope, filtered: &[Filtered]) -> bool {
     if may_be_misread(condition, reading.driver()) {
         return uses::note(reading, condition, scope).window;
     }
@@ -46,7 +46,7 @@ pub fn read(reading: &mut Reading, condition: &Expr, scope: &Scope, filtered: &[
     has_window
 }
 
-pub fn equate(reading: &mut Reading, left: Node, right: Node, filtered: &[Filtered]) {
+pub fn equate(reading: &mut QueryReading, left: Node, right: Node, filtered: &[Filtered]) {
     for (from, to) in [(left, right), (right, left)] {
         if filtered.iter().any(|nodes| nodes.contains(&from)) {
             reading.graph.link(from, to);
@@ -54,7 +54,12 @@ pub fn equate(reading: &mut Reading, left: Node, right: Node, filtered: &[Filter
     }
 }
 
-fn side_of_equality(reading: &mut Reading, side: &Expr, scope: &Scope, has_window: &mut bool) -> Option<Node> {
+fn side_of_equality(
+    reading: &mut QueryReading,
+    side: &Expr,
+    scope: &QueryScope,
+    has_window: &mut bool,
+) -> Option<Node> {
     if let Expr::Subquery(subquery) = side {
         let result = select::query(reading, subquery, scope);
         return result.node_at(0).filter(|_| result.fields.len() == 1);
@@ -63,7 +68,7 @@ fn side_of_equality(reading: &mut Reading, side: &Expr, scope: &Scope, has_windo
     operand(reading, side, scope)
 }
 
-fn operand(reading: &Reading, expression: &Expr, scope: &Scope) -> Option<Node> {
+fn operand(reading: &QueryReading, expression: &Expr, scope: &QueryScope) -> Option<Node> {
     match expression {
         Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) => reading.part(name),
         Expr::Nested(inner) => operand(reading, inner, scope),

@@ -1,8 +1,8 @@
 //! Reads a FROM clause: its tables, subqueries and joins.
 
 use super::condition::{self, Filtered};
-use super::reading::Reading;
-use super::scope::{Columns, Field, Scope, Source, Sources, column_name, spelling};
+use super::reading::QueryReading;
+use super::scope::{Columns, QueryScope, RowSource, ScopeField, Sources, column_name, spelling};
 use super::{select, uses};
 use crate::sql::Driver;
 use sqlparser::ast::{FunctionArg, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins};
@@ -16,7 +16,7 @@ enum Preserved {
     Both,
 }
 
-pub fn read(reading: &mut Reading, from: &[TableWithJoins], scope: &Scope) -> Sources {
+pub fn read(reading: &mut QueryReading, from: &[TableWithJoins], scope: &QueryScope) -> Sources {
     let mut sources = Sources::default();
     for item in from {
         let next = joins(reading, item, scope, &sources);
@@ -26,7 +26,7 @@ pub fn read(reading: &mut Reading, from: &[TableWithJoins], scope: &Scope) -> So
 }
 
 /// `earlier` is what a lateral item sees besides `scope`.
-fn joins(reading: &mut Reading, item: &TableWithJoins, scope: &Scope, earlier: &Sources) -> Sources {
+fn joins(reading: &mut QueryReading, item: &TableWithJoins, scope: &QueryScope, earlier: &Sources) -> Sources {
     let start = reading.graph.next_node();
     let mut left = factor(reading, &item.relation, scope, earlier);
     for join in &item.joins {
@@ -78,7 +78,7 @@ fn parts(operator: &JoinOperator) -> Option<(Preserved, &JoinConstraint)> {
     }
 }
 
-fn natural(reading: &mut Reading, sides: [Sources; 2], preserved: Preserved, filtered: &[Filtered]) -> Sources {
+fn natural(reading: &mut QueryReading, sides: [Sources; 2], preserved: Preserved, filtered: &[Filtered]) -> Sources {
     let [left, right] = sides.each_ref().map(|side| &side.columns);
     reading.note_uses(left.nodes().chain(right.nodes()));
     let names = left.fields.iter().map(|field| field.name.clone());
@@ -95,7 +95,7 @@ fn natural(reading: &mut Reading, sides: [Sources; 2], preserved: Preserved, fil
 
 /// Joins by the columns of these names, each pair of which becomes one column.
 fn merge(
-    reading: &mut Reading,
+    reading: &mut QueryReading,
     [mut left, right]: [Sources; 2],
     names: Vec<String>,
     preserved: Preserved,
@@ -113,7 +113,7 @@ fn merge(
                 node = Some(if preserved == Preserved::Right { right } else { left });
             }
         }
-        merged.push(Field { name: name.clone(), node });
+        merged.push(ScopeField { name: name.clone(), node });
     }
     left.append(right);
     left.columns.fields.retain(|field| !names.contains(&field.name));
@@ -122,14 +122,14 @@ fn merge(
     left
 }
 
-fn factor(reading: &mut Reading, factor: &TableFactor, scope: &Scope, earlier: &Sources) -> Sources {
+fn factor(reading: &mut QueryReading, factor: &TableFactor, scope: &QueryScope, earlier: &Sources) -> Sources {
     let lateral_scope = scope.inner(earlier);
-    let unnamed = |columns| Source { schema: None, name: String::new(), columns };
+    let unnamed = |columns| RowSource { schema: None, name: String::new(), columns };
     let (source, alias) = match factor {
         TableFactor::Table { name, args: None, .. } if is_dual(name, reading.driver()) => return Sources::default(),
         TableFactor::Table { name, alias, args: None, version: None, sample: None, .. } => {
             let name = reading.name(name);
-            (Source { columns: reading.relation(&name, scope), schema: name.schema, name: name.name }, alias)
+            (RowSource { columns: reading.relation(&name, scope), schema: name.schema, name: name.name }, alias)
         }
         TableFactor::Derived { lateral, subquery, alias, sample: None } => {
             (unnamed(select::query(reading, subquery, if *lateral { &lateral_scope } else { scope })), alias)
@@ -160,21 +160,21 @@ fn is_dual(name: &ObjectName, driver: Driver) -> bool {
     driver == Driver::MySql && name.to_string().eq_ignore_ascii_case("dual")
 }
 
-fn function(reading: &mut Reading, name: &ObjectName, arguments: &[FunctionArg], scope: &Scope) -> Source {
+fn function(reading: &mut QueryReading, name: &ObjectName, arguments: &[FunctionArg], scope: &QueryScope) -> RowSource {
     let name = reading.name(name);
     reading.note_function(name.clone());
     uses::note_stars(reading, arguments, scope);
     for argument in arguments {
         uses::note(reading, argument, scope);
     }
-    Source { schema: None, name: name.name, columns: Columns::unknown() }
+    RowSource { schema: None, name: name.name, columns: Columns::unknown() }
 }
 
-fn aliased(reading: &mut Reading, columns: Columns, alias: &TableAlias) -> Source {
+fn aliased(reading: &mut QueryReading, columns: Columns, alias: &TableAlias) -> RowSource {
     let names: Vec<_> = alias.columns.iter().map(|column| reading.column_name(&column.name)).collect();
     if !names.is_empty() {
         // Their uses under the new names may not be recognized.
         reading.note_uses(columns.nodes());
     }
-    Source { schema: None, name: spelling(&alias.name, reading.driver()), columns: columns.renamed(names) }
+    RowSource { schema: None, name: spelling(&alias.name, reading.driver()), columns: columns.renamed(names) }
 }

@@ -3,7 +3,7 @@
 //! A link from A to B says that the answer stays the same without the rows whose A equals no value of B. Links have a
 //! direction, because an outer join keeps rows that equal nothing. They can be chained.
 
-use crate::follow::catalog::{Column, Kind, Table, TableId};
+use crate::follow::catalog::{Column, DatumKind, Table, TableId};
 use crate::key::KeyType;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -32,14 +32,14 @@ impl Form {
         const TEXT: [&str; 7] = ["text", "character varying", "varchar", "char", "tinytext", "mediumtext", "longtext"];
         let name = column.sql_type.to_lowercase();
         match column.kind {
-            Kind::Int => Self::Int,
-            Kind::Bool => Self::Bool,
-            Kind::Bytes => Self::Bytes,
-            Kind::Text if name.split('(').next().is_some_and(|name| TEXT.contains(&name)) => {
+            DatumKind::Int => Self::Int,
+            DatumKind::Bool => Self::Bool,
+            DatumKind::Bytes => Self::Bytes,
+            DatumKind::Text if name.split('(').next().is_some_and(|name| TEXT.contains(&name)) => {
                 Self::Text(column.collation.clone())
             }
-            Kind::Text => Self::Written(name, column.collation.clone()),
-            Kind::Other => Self::Unknown,
+            DatumKind::Text => Self::Written(name, column.collation.clone()),
+            DatumKind::Other => Self::Unknown,
         }
     }
 
@@ -54,7 +54,7 @@ impl Form {
 }
 
 /// One place where a query reads a table.
-pub struct Place {
+pub struct QueryPlace {
     pub table: TableId,
     /// A node for each of the table's columns.
     pub nodes: Range<Node>,
@@ -62,7 +62,7 @@ pub struct Place {
     pub can_be_searched: bool,
 }
 
-struct Facts {
+struct NodeFacts {
     form: Form,
     is_used: bool,
     links: Vec<Node>,
@@ -70,15 +70,15 @@ struct Facts {
 
 #[derive(Default)]
 pub struct Graph {
-    nodes: Vec<Facts>,
+    nodes: Vec<NodeFacts>,
     /// The key's parts that are no variants.
     parts: Vec<Node>,
-    places: Vec<Place>,
+    places: Vec<QueryPlace>,
 }
 
 impl Graph {
     pub fn add(&mut self, form: Form) -> Node {
-        self.nodes.push(Facts { form, is_used: false, links: Vec::new() });
+        self.nodes.push(NodeFacts { form, is_used: false, links: Vec::new() });
         self.nodes.len() - 1
     }
 
@@ -95,7 +95,7 @@ impl Graph {
         }
         // A view reads with its owner's rights, and so may see rows that are hidden from the gateway's user.
         let can_be_searched = !(is_in_view && table.has_row_security);
-        self.places.push(Place { table: id, nodes: start..self.next_node(), can_be_searched });
+        self.places.push(QueryPlace { table: id, nodes: start..self.next_node(), can_be_searched });
         start..self.next_node()
     }
 
@@ -107,7 +107,7 @@ impl Graph {
         &self.parts
     }
 
-    pub fn places(&self) -> &[Place] {
+    pub fn places(&self) -> &[QueryPlace] {
         &self.places
     }
 

@@ -1,9 +1,9 @@
 //! One pass through a policy's SQL and its views, and all that it has found.
 
 use super::graph::{Graph, Node};
-use super::scope::{Columns, Field, Scope, column_name, spelling};
+use super::scope::{Columns, QueryScope, ScopeField, column_name, spelling};
 use super::select;
-use crate::follow::catalog::{Catalog, Name, Names, Relation, TableId, View};
+use crate::follow::catalog::{Catalog, Name, Relation, SqlNames, SqlView, TableId};
 use crate::policy::Policy;
 use crate::sql::{Driver, read_tree};
 use sqlparser::ast::{Cte, Ident, ObjectName};
@@ -15,10 +15,10 @@ const MOST_DEPTH: usize = 32;
 
 const ADVICE: &str = "list the tables that it reads in `follow: {tables: [...]}`, or write `follow: false`";
 
-pub struct Reading<'a> {
+pub struct QueryReading<'a> {
     pub graph: Graph,
     /// What it looked for in the catalog.
-    pub names: Names,
+    pub names: SqlNames,
     pub problems: BTreeSet<String>,
     pub view_definitions: BTreeSet<String>,
     /// It may run a function of the user's own.
@@ -43,14 +43,14 @@ struct Open {
     is_recursive: bool,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> QueryReading<'a> {
     pub fn of(policy: &'a Policy, driver: Driver, catalog: &'a Catalog) -> Self {
         let mut graph = Graph::default();
         let parts = policy.key.group_parts();
         let parts = parts.map(|part| (format!(":{}", part.name), graph.add_part(part.kind))).collect();
         let mut reading = Self {
             graph,
-            names: Names::default(),
+            names: SqlNames::default(),
             problems: BTreeSet::new(),
             view_definitions: BTreeSet::new(),
             has_hidden_reads: false,
@@ -81,7 +81,7 @@ impl<'a> Reading<'a> {
         for (_, name) in self.catalog.user_operators.iter().filter(|(sign, _)| lowercase.contains(*sign)) {
             self.note_hidden_reads(format!("{name} is not built in"));
         }
-        read_tree(sql, self.driver, part_names, |query| select::query(self, query, &Scope::default()))
+        read_tree(sql, self.driver, part_names, |query| select::query(self, query, &QueryScope::default()))
     }
 
     fn listed_tables(&self) -> Option<&'a [String]> {
@@ -162,13 +162,13 @@ impl<'a> Reading<'a> {
     }
 
     /// The columns of a CTE, a table or a view.
-    pub fn relation(&mut self, name: &Name, scope: &Scope) -> Columns {
+    pub fn relation(&mut self, name: &Name, scope: &QueryScope) -> Columns {
         for level in scope.levels().filter(|_| name.schema.is_none()) {
             for (position, cte) in level.ctes.iter().enumerate() {
                 let defined = spelling(&cte.alias.name, self.driver);
                 if defined == name.name {
                     let ctes = if level.is_recursive { level.ctes } else { &level.ctes[..position] };
-                    return self.cte(cte, &Scope { ctes, ..*level });
+                    return self.cte(cte, &QueryScope { ctes, ..*level });
                 }
                 // Servers and their settings differ on whether these are one name.
                 if column_name(&defined, self.driver) == column_name(&name.name, self.driver) {
@@ -195,12 +195,12 @@ impl<'a> Reading<'a> {
             self.note_uses(nodes.clone());
         }
         let names = table.columns.iter().map(|column| column_name(&column.name, self.driver));
-        let fields = names.zip(nodes).map(|(name, node)| Field { name, node: Some(node) }).collect();
+        let fields = names.zip(nodes).map(|(name, node)| ScopeField { name, node: Some(node) }).collect();
         // MySQL's `*` leaves out invisible columns.
         Columns { fields, has_unknown_names: false, has_unknown_order: self.driver == Driver::MySql }
     }
 
-    fn view(&mut self, name: &Name, view: &View) -> Columns {
+    fn view(&mut self, name: &Name, view: &SqlView) -> Columns {
         self.view_definitions.insert(view.definition.clone());
         let columns = self.expand(std::ptr::from_ref(view).addr(), |reading| {
             reading.open_views += 1;
@@ -211,7 +211,7 @@ impl<'a> Reading<'a> {
         columns.renamed(view.columns.iter().map(|column| column_name(column, self.driver)).collect())
     }
 
-    fn cte(&mut self, cte: &Cte, scope: &Scope) -> Columns {
+    fn cte(&mut self, cte: &Cte, scope: &QueryScope) -> Columns {
         let columns = self.expand(std::ptr::from_ref(cte).addr(), |reading| select::query(reading, &cte.query, scope));
         columns.renamed(cte.alias.columns.iter().map(|column| self.column_name(&column.name)).collect())
     }

@@ -2,7 +2,7 @@
 
 use super::graph::Graph;
 use super::route::{Join, Route};
-use crate::follow::catalog::{Catalog, Column, Kind};
+use crate::follow::catalog::{Catalog, Column, DatumKind};
 use crate::sql::{Driver, quote};
 
 /// It has the joins' equalities and no other filter, since a row that fails one now may have passed it before.
@@ -73,9 +73,9 @@ fn row(elements: &[String]) -> String {
 
 fn cast(column: &Column) -> String {
     match column.kind {
-        Kind::Bytes => "::bytea".into(),
+        DatumKind::Bytes => "::bytea".into(),
         // The value may come from a wider column.
-        Kind::Int if matches!(column.sql_type.as_str(), "smallint" | "integer") => "::text::bigint".into(),
+        DatumKind::Int if matches!(column.sql_type.as_str(), "smallint" | "integer") => "::text::bigint".into(),
         _ => format!("::text::{}", column.sql_type),
     }
 }

@@ -3,7 +3,7 @@
 //! A route is a join to another place followed by that place's own route. So if a reverse query misses a key because a
 //! row on its way has changed since, that change has a shorter route to the same key.
 
-use super::graph::{Graph, Node, Place};
+use super::graph::{Graph, Node, QueryPlace};
 
 #[derive(Clone)]
 pub enum Route {
@@ -54,7 +54,7 @@ fn to_key(graph: &Graph, reach: &[Vec<Node>]) -> Option<Route> {
     graph.parts().iter().map(column).collect::<Option<_>>().map(Route::Key)
 }
 
-fn equal_columns(reach: &[Vec<Node>], other: &Place) -> Vec<(usize, usize)> {
+fn equal_columns(reach: &[Vec<Node>], other: &QueryPlace) -> Vec<(usize, usize)> {
     let nearest = |reached: &[Node]| reached.iter().copied().find(|node| other.nodes.contains(node));
     reach.iter().enumerate().filter_map(|(own, reached)| Some((own, nearest(reached)? - other.nodes.start))).collect()
 }

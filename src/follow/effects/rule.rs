@@ -1,6 +1,6 @@
 //! What a change of one table invalidates.
 
-use super::graph::{Graph, Place};
+use super::graph::{Graph, QueryPlace};
 use super::reverse::ReverseQuery;
 use super::route::Route;
 use crate::follow::catalog::{Cascade, Catalog, Table, TableId};
@@ -13,13 +13,13 @@ pub struct Rule {
     watched: Vec<usize>,
     /// The change matters by what it does to other rows, which an insert leaves alone.
     is_cascade: bool,
-    pub target: Target,
+    pub target: RuleTarget,
     /// Those whose old and new values the target needs.
     pub columns: Vec<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Target {
+pub enum RuleTarget {
     Keys,
     /// The keys that the reverse query at this position finds.
     Lookup(usize),
@@ -43,7 +43,7 @@ impl Rule {
         let in_parent = |own: &usize| cascade.columns.iter().find(|(child, _)| child == own).map(|(_, parent)| *parent);
         let (target, columns) = match self.columns.iter().map(in_parent).collect() {
             Some(columns) => (self.target, columns),
-            None => (Target::Namespace, Vec::new()),
+            None => (RuleTarget::Namespace, Vec::new()),
         };
         Self { watched: cascade.columns.iter().map(|(_, parent)| *parent).collect(), is_cascade: true, target, columns }
     }
@@ -60,15 +60,15 @@ pub fn find(
     let mut unfiled: Vec<(TableId, Rule)> = Vec::new();
     for (place, route) in graph.places().iter().zip(routes) {
         let (target, columns) = match route {
-            None => (Target::Namespace, Vec::new()),
-            Some(Route::Key(columns)) => (Target::Keys, columns.clone()),
+            None => (RuleTarget::Namespace, Vec::new()),
+            Some(Route::Key(columns)) => (RuleTarget::Keys, columns.clone()),
             Some(Route::Join(join)) => {
                 let query = ReverseQuery::new(join, graph, routes, driver, catalog);
                 let position = queries.iter().position(|known| *known == query).unwrap_or_else(|| {
                     queries.push(query);
                     queries.len() - 1
                 });
-                (Target::Lookup(position), join.columns.iter().map(|(own, _)| *own).collect())
+                (RuleTarget::Lookup(position), join.columns.iter().map(|(own, _)| *own).collect())
             }
         };
         let watched = watched(graph, place, &catalog.tables[place.table.0]);
@@ -86,7 +86,7 @@ pub fn find(
     (rules, queries)
 }
 
-fn watched(graph: &Graph, place: &Place, table: &Table) -> Vec<usize> {
+fn watched(graph: &Graph, place: &QueryPlace, table: &Table) -> Vec<usize> {
     let all = 0..table.columns.len();
     let used: Vec<_> = all.clone().filter(|at| graph.is_used(place.nodes.start + at)).collect();
     // A generated column may follow from any other, and the log may lack it.
@@ -103,17 +103,17 @@ pub fn explain(table: &Table, rules: &[Rule], queries: &[ReverseQuery]) -> Strin
     let mut effects = Vec::new();
     for rule in rules.iter().rev() {
         let mut effect = match rule.target {
-            Target::Keys if rule.columns.is_empty() => "the namespace's one key or group".into(),
-            Target::Keys => format!("the keys in its {}", names(&rule.columns)),
-            Target::Lookup(query) => {
+            RuleTarget::Keys if rule.columns.is_empty() => "the namespace's one key or group".into(),
+            RuleTarget::Keys => format!("the keys in its {}", names(&rule.columns)),
+            RuleTarget::Lookup(query) => {
                 format!(
                     "the keys that its {} finds through {}",
                     names(&rule.columns),
                     queries[query].tables().join(", ")
                 )
             }
-            Target::Namespace if rule.is_cascade => "the whole namespace".into(),
-            Target::Namespace => "the whole namespace, since no equality ties its rows to the key".into(),
+            RuleTarget::Namespace if rule.is_cascade => "the whole namespace".into(),
+            RuleTarget::Namespace => "the whole namespace, since no equality ties its rows to the key".into(),
         };
         if rule.is_cascade {
             effect += &format!(" if it is a delete or changes {}, since cascades are not logged", names(&rule.watched));

@@ -20,7 +20,7 @@ pub fn column_name(spelling: &str, driver: Driver) -> String {
 }
 
 #[derive(Clone)]
-pub struct Field {
+pub struct ScopeField {
     /// Empty where the database makes one up.
     pub name: String,
     /// `None` for what is computed.
@@ -30,7 +30,7 @@ pub struct Field {
 /// Those of a table, a join or a query's result.
 #[derive(Clone, Default)]
 pub struct Columns {
-    pub fields: Vec<Field>,
+    pub fields: Vec<ScopeField>,
     /// Some of their names are not among the fields.
     pub has_unknown_names: bool,
     /// The fields' positions may not be theirs.
@@ -76,7 +76,7 @@ impl Columns {
 
 /// One item of a FROM clause.
 #[derive(Clone)]
-pub struct Source {
+pub struct RowSource {
     pub schema: Option<String>,
     pub name: String,
     pub columns: Columns,
@@ -85,13 +85,13 @@ pub struct Source {
 /// A FROM clause, or a part of one.
 #[derive(Clone, Default)]
 pub struct Sources {
-    pub each: Vec<Source>,
+    pub each: Vec<RowSource>,
     /// What `*` selects, and what a name without a table may be.
     pub columns: Columns,
 }
 
 impl Sources {
-    pub fn one(source: Source) -> Self {
+    pub fn one(source: RowSource) -> Self {
         Self { columns: source.columns.clone(), each: vec![source] }
     }
 
@@ -118,8 +118,8 @@ impl Meaning {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Scope<'a> {
-    pub outer: Option<&'a Scope<'a>>,
+pub struct QueryScope<'a> {
+    pub outer: Option<&'a QueryScope<'a>>,
     pub sources: Option<&'a Sources>,
     /// Those of the select list, which MySQL lets a subquery use.
     pub aliases: &'a [String],
@@ -127,18 +127,18 @@ pub struct Scope<'a> {
     pub is_recursive: bool,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> QueryScope<'a> {
     pub fn inner(&'a self, sources: &'a Sources) -> Self {
         Self { outer: Some(self), sources: Some(sources), ..Self::default() }
     }
 
     /// This one, and then each around it.
-    pub fn levels(&self) -> impl Iterator<Item = &Scope<'a>> {
+    pub fn levels(&self) -> impl Iterator<Item = &QueryScope<'a>> {
         std::iter::successors(Some(self), |scope| scope.outer)
     }
 
     /// At every level, and in any letter case, since a setting decides whether MySQL minds that.
-    pub fn sources_named(&self, name: &str) -> impl Iterator<Item = &Source> {
+    pub fn sources_named(&self, name: &str) -> impl Iterator<Item = &RowSource> {
         let all = self.levels().filter_map(|scope| scope.sources).flat_map(|sources| &sources.each);
         all.filter(move |source| source.name.to_lowercase() == name.to_lowercase())
     }

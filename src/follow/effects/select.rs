@@ -2,21 +2,26 @@
 
 use super::condition::{self, Filtered};
 use super::graph::Node;
-use super::reading::Reading;
-use super::scope::{Columns, Field, Scope};
+use super::reading::QueryReading;
+use super::scope::{Columns, QueryScope, ScopeField};
 use super::{from, uses};
 use crate::sql::Driver;
 use sqlparser::ast::{self, Distinct, Expr, GroupByExpr, OrderBy, Select, SelectItem, SetExpr, Value};
 use sqlparser::ast::{SelectItemQualifiedWildcardKind as Qualifier, SetQuantifier};
 
-pub fn query(reading: &mut Reading, query: &ast::Query, scope: &Scope) -> Columns {
+pub fn query(reading: &mut QueryReading, query: &ast::Query, scope: &QueryScope) -> Columns {
     filtering_query(reading, query, scope, &[])
 }
 
 /// `filtered` are outer rows that are dropped unless a row passes this query's WHERE.
-pub fn filtering_query(reading: &mut Reading, query: &ast::Query, outer: &Scope, filtered: &[Filtered]) -> Columns {
+pub fn filtering_query(
+    reading: &mut QueryReading,
+    query: &ast::Query,
+    outer: &QueryScope,
+    filtered: &[Filtered],
+) -> Columns {
     let (ctes, is_recursive) = query.with.as_ref().map_or((&[][..], false), |with| (&with.cte_tables, with.recursive));
-    let scope = Scope { outer: Some(outer), ctes, is_recursive, ..Scope::default() };
+    let scope = QueryScope { outer: Some(outer), ctes, is_recursive, ..QueryScope::default() };
     let start = Start::now(reading);
     let is_limited = query.limit_clause.is_some() || query.fetch.is_some();
     let columns = match &*query.body {
@@ -51,14 +56,14 @@ struct Start {
 }
 
 impl Start {
-    fn now(reading: &Reading) -> Self {
+    fn now(reading: &QueryReading) -> Self {
         Self { node: reading.graph.next_node(), uses: reading.use_count() }
     }
 }
 
 /// Gives each column a node of its own. Where rows compete, as for a place within a LIMIT, a filter on the result does
 /// not restrict them; but the result still has no values other than theirs.
-fn result(reading: &mut Reading, mut columns: Columns, start: Start, do_rows_compete: bool) -> Columns {
+fn result(reading: &mut QueryReading, mut columns: Columns, start: Start, do_rows_compete: bool) -> Columns {
     // Else a chain of links could lead out from one row and back to its competitor, as if they were one.
     let leads_in = !(do_rows_compete && reading.has_outer_use(start.uses, start.node));
     for field in &mut columns.fields {
@@ -75,7 +80,7 @@ fn result(reading: &mut Reading, mut columns: Columns, start: Start, do_rows_com
     columns
 }
 
-fn set(reading: &mut Reading, body: &SetExpr, scope: &Scope) -> Columns {
+fn set(reading: &mut QueryReading, body: &SetExpr, scope: &QueryScope) -> Columns {
     match body {
         SetExpr::Select(body) => select(reading, body, None, scope, &[]),
         SetExpr::Query(inner) => query(reading, inner, scope),
@@ -97,7 +102,7 @@ fn set(reading: &mut Reading, body: &SetExpr, scope: &Scope) -> Columns {
 }
 
 /// A filter on the result of a set operation restricts both sides. Neither side alone has all the result's values.
-fn combine(reading: &mut Reading, left: &Columns, right: &Columns) -> Columns {
+fn combine(reading: &mut QueryReading, left: &Columns, right: &Columns) -> Columns {
     let mut columns = left.clone();
     for (position, field) in columns.fields.iter_mut().enumerate() {
         field.node = match (left.node_at(position), right.node_at(position)) {
@@ -114,10 +119,10 @@ fn combine(reading: &mut Reading, left: &Columns, right: &Columns) -> Columns {
 }
 
 fn select(
-    reading: &mut Reading,
+    reading: &mut QueryReading,
     select: &Select,
     order_by: Option<&OrderBy>,
-    outer: &Scope,
+    outer: &QueryScope,
     also_filtered: &[Filtered],
 ) -> Columns {
     if has_foreign_clause(select) {
@@ -126,7 +131,7 @@ fn select(
     let start = Start::now(reading);
     let sources = from::read(reading, &select.from, outer);
     let aliases = aliases(reading, select);
-    let scope = Scope { aliases: &aliases, ..outer.inner(&sources) };
+    let scope = QueryScope { aliases: &aliases, ..outer.inner(&sources) };
     let mut filtered = also_filtered.to_vec();
     filtered.push(start.node..reading.graph.next_node());
     let mut do_rows_compete = matches!(select.distinct, Some(Distinct::On(_)));
@@ -167,7 +172,7 @@ fn has_foreign_clause(select: &Select) -> bool {
     has_list || has_layout || select.top.is_some() || select.prewhere.is_some() || select.qualify.is_some()
 }
 
-fn aliases(reading: &Reading, select: &Select) -> Vec<String> {
+fn aliases(reading: &QueryReading, select: &Select) -> Vec<String> {
     let alias = |item: &SelectItem| match item {
         SelectItem::ExprWithAlias { alias, .. } if reading.driver() == Driver::MySql => {
             Some(reading.column_name(alias))
@@ -177,7 +182,7 @@ fn aliases(reading: &Reading, select: &Select) -> Vec<String> {
     select.projection.iter().filter_map(alias).collect()
 }
 
-fn selected(reading: &mut Reading, item: &SelectItem, scope: &Scope, all: &Columns) -> Columns {
+fn selected(reading: &mut QueryReading, item: &SelectItem, scope: &QueryScope, all: &Columns) -> Columns {
     let (expression, name) = match item {
         SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
         SelectItem::UnnamedExpr(expr @ Expr::Identifier(name)) => (expr, Some(name)),
@@ -200,17 +205,17 @@ fn selected(reading: &mut Reading, item: &SelectItem, scope: &Scope, all: &Colum
         _ => return Columns::unknown(),
     };
     let node = uses::plain_column(reading, expression, scope);
-    let field = Field { name: name.map(|name| reading.column_name(name)).unwrap_or_default(), node };
+    let field = ScopeField { name: name.map(|name| reading.column_name(name)).unwrap_or_default(), node };
     Columns { fields: vec![field], has_unknown_names: name.is_none(), has_unknown_order: false }
 }
 
 /// The columns that have one value within each group, or `None` if rows are not grouped.
 fn grouped(
-    reading: &Reading,
+    reading: &QueryReading,
     select: &Select,
     is_aggregate: bool,
     columns: &Columns,
-    scope: &Scope,
+    scope: &QueryScope,
 ) -> Option<Vec<Node>> {
     let node = |expression: &Expr| match expression {
         Expr::Value(ast::ValueWithSpan { value: Value::Number(position, _), .. }) => {

@@ -1,9 +1,9 @@
 use super::*;
-use crate::follow::catalog::{Cascade, Column, Kind, Name, Relation, Table, View};
+use crate::follow::catalog::{Cascade, Column, DatumKind, Name, Relation, SqlView, Table};
 use crate::follow::log::{Cause, Datum, RowChange};
 use crate::key::{KeyPart, KeyRules, KeyType};
 use crate::policy::FollowPolicy;
-use rule::Target;
+use rule::RuleTarget;
 use std::collections::BTreeSet;
 
 const BOTH: [Driver; 2] = [Driver::Postgres, Driver::MySql];
@@ -26,7 +26,7 @@ fn name(name: &str) -> Name {
 fn music() -> Catalog {
     let column = |name: &str| {
         let (kind, sql_type) =
-            if ["name", "title"].contains(&name) { (Kind::Text, "text") } else { (Kind::Int, "integer") };
+            if ["name", "title"].contains(&name) { (DatumKind::Text, "text") } else { (DatumKind::Int, "integer") };
         Column { name: name.into(), kind, sql_type: sql_type.into(), is_in_old_rows: true, ..Column::default() }
     };
     let mut catalog = Catalog { user_functions: [name("price")].into(), ..Catalog::default() };
@@ -37,7 +37,7 @@ fn music() -> Catalog {
     }
     for (view, columns, definition) in VIEWS {
         let columns = columns.split(' ').map(String::from).collect();
-        catalog.relations.insert(name(view), Relation::View(View { definition: definition.into(), columns }));
+        catalog.relations.insert(name(view), Relation::View(SqlView { definition: definition.into(), columns }));
     }
     catalog
 }
@@ -51,7 +51,7 @@ fn policy(sql: &str) -> Policy {
 }
 
 fn effects_in(mut catalog: Catalog, policy: Policy, driver: Driver) -> Result<Effects, Vec<String>> {
-    let (policies, mut names) = ([Arc::new(policy)], Names::default());
+    let (policies, mut names) = ([Arc::new(policy)], SqlNames::default());
     add_names(&mut names, driver, &policies, &catalog);
     catalog.asked = names;
     Effects::of(&policies[0], driver, &catalog)
@@ -68,9 +68,9 @@ fn summary(effects: &Effects) -> String {
         for rule in rules {
             let columns: String = rule.columns.iter().map(|at| format!(".{}", table.columns[*at].name)).collect();
             let end = match rule.target {
-                Target::Keys => String::new(),
-                Target::Lookup(query) => format!(">{}", effects.reverse_queries[query].tables().join(">")),
-                Target::Namespace => "*".into(),
+                RuleTarget::Keys => String::new(),
+                RuleTarget::Lookup(query) => format!(">{}", effects.reverse_queries[query].tables().join(">")),
+                RuleTarget::Namespace => "*".into(),
             };
             found.insert(format!("{}{columns}{end}", table.sql_name));
         }

@@ -1,7 +1,7 @@
 //! Collects what some transactions have touched in one namespace, and turns that into keys.
 
 use super::Effects;
-use super::rule::{Rule, Target};
+use super::rule::{Rule, RuleTarget};
 use crate::follow::log::{Cause, Datum, RowChange};
 use crate::key::{Key, KeyRules, KeyType, KeyValue, KeyValues, MAX_KEY_BYTES};
 use crate::origin::Origin;
@@ -91,9 +91,9 @@ impl Touched {
     fn add_row(&mut self, effects: &Effects, rule: &Rule, row: &[Datum]) -> Result<(), Cause> {
         let values = rule.columns.iter().map(|at| row.get(*at).unwrap_or(&Datum::Unknown));
         match rule.target {
-            Target::Keys => self.add_key(&effects.policy.key, values),
-            Target::Lookup(query) => self.add_values(query, values),
-            Target::Namespace => Err(Cause::Query),
+            RuleTarget::Keys => self.add_key(&effects.policy.key, values),
+            RuleTarget::Lookup(query) => self.add_values(query, values),
+            RuleTarget::Namespace => Err(Cause::Query),
         }
     }
 

@@ -1,8 +1,8 @@
 //! Finds the columns, functions and subqueries in any part of a query.
 
 use super::graph::{Form, Node};
-use super::reading::Reading;
-use super::scope::{Meaning, Scope, column_name, spelling};
+use super::reading::QueryReading;
+use super::scope::{Meaning, QueryScope, column_name, spelling};
 use super::select;
 use crate::follow::catalog::Name;
 use crate::sql::Driver;
@@ -16,20 +16,20 @@ const MYSQL_AGGREGATES: &str = "avg bit_and bit_or bit_xor count group_concat js
 
 /// What it has seen outside subqueries.
 #[derive(Default)]
-pub struct Seen {
+pub struct SeenFunctions {
     pub aggregate: bool,
     /// A window, a row's number or a variable, by which one row's result depends on other rows.
     pub window: bool,
 }
 
-pub fn note(reading: &mut Reading, part: &impl Visit, scope: &Scope) -> Seen {
-    let mut finder = Finder { reading, scope, depth: 0, seen: Seen::default() };
+pub fn note(reading: &mut QueryReading, part: &impl Visit, scope: &QueryScope) -> SeenFunctions {
+    let mut finder = UseFinder { reading, scope, depth: 0, seen: SeenFunctions::default() };
     let _ = part.visit(&mut finder);
     finder.seen
 }
 
 /// The column that an expression is, if that is certain.
-pub fn plain_column(reading: &Reading, expression: &Expr, scope: &Scope) -> Option<Node> {
+pub fn plain_column(reading: &QueryReading, expression: &Expr, scope: &QueryScope) -> Option<Node> {
     match expression {
         Expr::Identifier(name) => meaning(reading, std::slice::from_ref(name), scope).certain(),
         Expr::CompoundIdentifier(names) => meaning(reading, names, scope).certain(),
@@ -42,7 +42,7 @@ pub fn plain_column(reading: &Reading, expression: &Expr, scope: &Scope) -> Opti
     }
 }
 
-fn meaning(reading: &Reading, names: &[Ident], scope: &Scope) -> Meaning {
+fn meaning(reading: &QueryReading, names: &[Ident], scope: &QueryScope) -> Meaning {
     let spelled = |name| spelling(name, reading.driver());
     match names {
         [] => Meaning::default(),
@@ -54,12 +54,12 @@ fn meaning(reading: &Reading, names: &[Ident], scope: &Scope) -> Meaning {
     }
 }
 
-pub fn note_whole_rows(reading: &mut Reading, table: &str, scope: &Scope) {
+pub fn note_whole_rows(reading: &mut QueryReading, table: &str, scope: &QueryScope) {
     scope.sources_named(table).for_each(|source| reading.note_uses(source.columns.nodes()));
 }
 
 /// The visitor does not show a `*` among a function's arguments as an expression.
-pub fn note_stars(reading: &mut Reading, arguments: &[FunctionArg], scope: &Scope) {
+pub fn note_stars(reading: &mut QueryReading, arguments: &[FunctionArg], scope: &QueryScope) {
     for argument in arguments {
         let (FunctionArg::Named { arg, .. } | FunctionArg::ExprNamed { arg, .. } | FunctionArg::Unnamed(arg)) =
             argument;
@@ -69,15 +69,15 @@ pub fn note_stars(reading: &mut Reading, arguments: &[FunctionArg], scope: &Scop
     }
 }
 
-struct Finder<'f, 'a> {
-    reading: &'f mut Reading<'a>,
-    scope: &'f Scope<'f>,
+struct UseFinder<'f, 'a> {
+    reading: &'f mut QueryReading<'a>,
+    scope: &'f QueryScope<'f>,
     /// How many subqueries are open. Each is read in a scope of its own, and passed over here.
     depth: usize,
-    seen: Seen,
+    seen: SeenFunctions,
 }
 
-impl Finder<'_, '_> {
+impl UseFinder<'_, '_> {
     fn column(&mut self, names: &[Ident]) {
         let (meaning, driver) = (meaning(self.reading, names, self.scope), self.reading.driver());
         let is_no_column = meaning.candidates.is_empty();
@@ -115,7 +115,7 @@ impl Finder<'_, '_> {
     }
 }
 
-impl Visitor for Finder<'_, '_> {
+impl Visitor for UseFinder<'_, '_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {

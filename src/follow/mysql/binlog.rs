@@ -1,10 +1,10 @@
 //! The connection on which a server sends its binlog.
 
 use super::decoder::FORMAT_DESCRIPTION;
-use super::position::{Head, Place, Position};
+use super::position::{BinlogPlace, BinlogPosition, Head};
 use super::session::{IDENTITY, TIMEOUT, another_server};
 use crate::follow::log::Problem;
-use crate::origin::{MySqlServer as Server, connect_for_binlog};
+use crate::origin::{MySqlServer, connect_for_binlog};
 use futures_util::StreamExt;
 use mysql_async::binlog::events::Event;
 use mysql_async::prelude::Queryable;
@@ -19,7 +19,7 @@ const NOT_IN_BINLOG: u16 = 1236;
 
 pub struct Binlog {
     stream: BinlogStream,
-    pub start: Position,
+    pub start: BinlogPosition,
 }
 
 pub enum OpenError {
@@ -45,7 +45,7 @@ impl From<OpenError> for Problem {
 
 impl Binlog {
     /// Gives `None` if the server no longer has the position.
-    pub async fn resume(address: &Server, head: &Head, position: Position) -> Result<Option<Self>, Problem> {
+    pub async fn resume(address: &MySqlServer, head: &Head, position: BinlogPosition) -> Result<Option<Self>, Problem> {
         // The request has 32 bits for it.
         if position.place.offset > u32::MAX.into() {
             return Ok(None);
@@ -57,12 +57,17 @@ impl Binlog {
         }
     }
 
-    pub async fn open(address: &Server, server: u64, head: &Head, place: Place) -> Result<Self, OpenError> {
+    pub async fn open(address: &MySqlServer, server: u64, head: &Head, place: BinlogPlace) -> Result<Self, OpenError> {
         let opened = tokio::time::timeout(TIMEOUT, Self::request(address, server, head.file_name(place.file), place));
         opened.await.map_err(|_| OpenError::Other(Problem(format!("the binlog did not begin within {TIMEOUT:?}"))))?
     }
 
-    async fn request(address: &Server, server: u64, file_name: String, place: Place) -> Result<Self, OpenError> {
+    async fn request(
+        address: &MySqlServer,
+        server: u64,
+        file_name: String,
+        place: BinlogPlace,
+    ) -> Result<Self, OpenError> {
         let connection = connect_for_binlog(address).await;
         let mut connection = connection.map_err(|cause| OpenError::Other(Problem(cause)))?;
         let identity: Option<mysql_async::Row> = connection.query_first(IDENTITY).await?;
@@ -86,7 +91,7 @@ impl Binlog {
         while let Some(event) = stream.next().await {
             let header = event?.header();
             if header.event_type_raw() == FORMAT_DESCRIPTION {
-                return Ok(Self { stream, start: Position { server, file_time: header.timestamp(), place } });
+                return Ok(Self { stream, start: BinlogPosition { server, file_time: header.timestamp(), place } });
             }
         }
         Err(OpenError::Other(ended()))

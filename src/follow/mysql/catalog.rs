@@ -1,9 +1,11 @@
 //! Tables, views and functions, as the origin's own user sees them.
 
-use super::column::Reading;
-use super::session::{Session, literal, quoted};
-use crate::follow::catalog::{Cascade, Catalog, Column, Name, Names, Relation, Table, TableId, View};
+use super::column::ValueReading;
+use super::session::{MySqlSession, literal};
+use crate::config::Driver;
+use crate::follow::catalog::{Cascade, Catalog, Column, Name, Relation, SqlNames, SqlView, Table, TableId};
 use crate::follow::log::Problem;
+use crate::sql::quote;
 use std::borrow::Cow;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -25,7 +27,7 @@ pub struct Layout {
 }
 
 pub struct ColumnLayout {
-    pub reading: Reading,
+    pub reading: ValueReading,
     pub is_generated: bool,
 }
 
@@ -34,7 +36,7 @@ pub fn folded(name: &str, ignores_case: bool) -> Cow<'_, str> {
 }
 
 /// Fails if the catalog is no longer this one.
-pub async fn confirm(session: &mut Session, catalog: &Catalog) -> Result<Vec<Layout>, Problem> {
+pub async fn confirm(session: &mut MySqlSession, catalog: &Catalog) -> Result<Vec<Layout>, Problem> {
     let (current, layouts) = read(session, &catalog.asked).await?;
     if current == *catalog {
         Ok(layouts)
@@ -44,10 +46,10 @@ pub async fn confirm(session: &mut Session, catalog: &Catalog) -> Result<Vec<Lay
 }
 
 /// There is a layout for each of the catalog's tables.
-pub async fn read(session: &mut Session, names: &Names) -> Result<(Catalog, Vec<Layout>), Problem> {
+pub async fn read(session: &mut MySqlSession, names: &SqlNames) -> Result<(Catalog, Vec<Layout>), Problem> {
     let [default_schema, row_image] = session.row("SELECT DATABASE(), @@global.binlog_row_image").await?;
     let catalog = Catalog { asked: names.clone(), ..Catalog::default() };
-    let mut lookup = Lookup { session, row_image, catalog, layouts: Vec::new() };
+    let mut lookup = CatalogLookup { session, row_image, catalog, layouts: Vec::new() };
     for name in &names.relations {
         if let Some(relation) = lookup.relation(name.schema.as_ref().unwrap_or(&default_schema), &name.name).await? {
             lookup.catalog.relations.insert(name.clone(), relation);
@@ -86,14 +88,14 @@ fn from_parent(parent: &str, problem: &str) -> String {
     format!("changes cascade to it from {parent}, and {problem}")
 }
 
-struct Lookup<'a> {
-    session: &'a mut Session,
+struct CatalogLookup<'a> {
+    session: &'a mut MySqlSession,
     row_image: String,
     catalog: Catalog,
     layouts: Vec<Layout>,
 }
 
-impl Lookup<'_> {
+impl CatalogLookup<'_> {
     async fn relation(&mut self, schema: &str, name: &str) -> Result<Option<Relation>, Problem> {
         let ignores_case = self.session.ignores_case;
         let fold = |name: &str| folded(name, ignores_case).into_owned();
@@ -135,7 +137,7 @@ impl Lookup<'_> {
         }
         let sql = select("COLUMN_NAME", "COLUMNS", schema, name) + " ORDER BY ORDINAL_POSITION";
         let columns = self.session.rows(&sql).await?.into_iter().map(|[name]| name).collect();
-        Ok(Relation::View(View { definition, columns }))
+        Ok(Relation::View(SqlView { definition, columns }))
     }
 
     async fn table(&mut self, mut layout: Layout, engine: &str) -> Result<Relation, Problem> {
@@ -154,7 +156,7 @@ impl Lookup<'_> {
             table.problem = Some(format!("the catalog hides the primary key that the server gave it; {advice}"));
         }
         for [name, data_type, full_type, character_set, is_primary, extra, collation, expression, _] in &rows {
-            let reading = Reading::of(data_type, full_type, character_set);
+            let reading = ValueReading::of(data_type, full_type, character_set);
             let is_large = data_type.ends_with("blob") || data_type.ends_with("text") || data_type == "json";
             let is_in_image = match self.row_image.as_str() {
                 _ if is_primary == "1" || !has_primary_key => true,
@@ -181,7 +183,7 @@ impl Lookup<'_> {
             });
             layout
                 .columns
-                .push(ColumnLayout { reading: if is_virtual { Reading::Unknown } else { reading }, is_generated });
+                .push(ColumnLayout { reading: if is_virtual { ValueReading::Unknown } else { reading }, is_generated });
         }
         if !LOGGED_ENGINES.contains(&engine) {
             table.problem = Some(format!(
@@ -250,13 +252,13 @@ impl Lookup<'_> {
 
 /// `definition` is from SHOW CREATE TABLE, which has a line for each constraint.
 fn may_cascade(definition: &str, constraint: &str) -> bool {
-    let start = format!("CONSTRAINT {} FOREIGN KEY", quoted(constraint));
+    let start = format!("CONSTRAINT {} FOREIGN KEY", quote(constraint, Driver::MySql));
     let line = definition.lines().find_map(|line| line.trim_start().strip_prefix(&start));
     line.is_none_or(|line| [" CASCADE", " SET NULL", " SET DEFAULT"].iter().any(|action| line.contains(action)))
 }
 
 /// The catalog hides a function that only a view's definer may call, so the server is also asked to resolve the name.
-async fn is_stored_function(session: &mut Session, function: &Name) -> Result<bool, Problem> {
+async fn is_stored_function(session: &mut MySqlSession, function: &Name) -> Result<bool, Problem> {
     let name = &function.name;
     if function.schema.is_some() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         return Ok(true);
@@ -279,5 +281,5 @@ fn select(fields: &str, from: &str, schema: &str, name: &str) -> String {
 }
 
 fn sql_name(schema: &str, name: &str) -> String {
-    format!("{}.{}", quoted(schema), quoted(name))
+    format!("{}.{}", quote(schema, Driver::MySql), quote(name, Driver::MySql))
 }

@@ -1,7 +1,7 @@
 //! From a column's type in the catalog to the meaning of its bytes in the binlog.
 
 use super::wire::{Stored, big_endian, little_endian};
-use crate::follow::catalog::Kind;
+use crate::follow::catalog::DatumKind;
 use crate::follow::log::Datum;
 use compact_str::{CompactString, format_compact};
 use xxhash_rust::xxh3::xxh3_128;
@@ -16,7 +16,7 @@ const LATIN1_FROM_0X80: [char; 32] = [
 const MAX_DIGITS: u32 = 38;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reading {
+pub enum ValueReading {
     Signed,
     /// Also BIT and YEAR.
     Unsigned,
@@ -35,7 +35,7 @@ pub enum Reading {
     Unknown,
 }
 
-impl Reading {
+impl ValueReading {
     /// `full_type` is such as `int(10) unsigned`.
     pub fn of(data_type: &str, full_type: &str, character_set: &str) -> Self {
         let arguments = full_type.split(['(', ')']).nth(1).unwrap_or_default();
@@ -63,12 +63,12 @@ impl Reading {
         }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> DatumKind {
         match self {
-            Self::Signed | Self::Unsigned | Self::WholeDecimal => Kind::Int,
-            Self::Utf8 | Self::Latin1 | Self::Ascii | Self::Enum(_) | Self::Uuid | Self::Date => Kind::Text,
-            Self::Bytes(_) => Kind::Bytes,
-            Self::Opaque | Self::Unknown => Kind::Other,
+            Self::Signed | Self::Unsigned | Self::WholeDecimal => DatumKind::Int,
+            Self::Utf8 | Self::Latin1 | Self::Ascii | Self::Enum(_) | Self::Uuid | Self::Date => DatumKind::Text,
+            Self::Bytes(_) => DatumKind::Bytes,
+            Self::Opaque | Self::Unknown => DatumKind::Other,
         }
     }
 

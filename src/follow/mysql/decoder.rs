@@ -2,10 +2,10 @@
 
 use super::catalog::Layout;
 use super::gate::{self, ANONYMOUS};
-use super::position::{Place, Position, file_number};
+use super::position::{BinlogPlace, BinlogPosition, file_number};
 use super::rows::{RowsEvent, Tables};
-use super::statement::{Statement, mentions};
-use super::wire::Input;
+use super::statement::{LoggedStatement, mentions};
+use super::wire::EventInput;
 use super::xa::{Prepared, PreparedChanges, unknown_changes};
 use crate::follow::catalog::{Catalog, Relation, TableId};
 use crate::follow::log::{Cause, Commit, Event};
@@ -51,7 +51,7 @@ pub struct Decoder {
     tables: Tables,
     /// Views, missing tables and the keywords for routines, in lower case. DDL that has one may change any query's rows.
     other_names: Vec<String>,
-    position: Position,
+    position: BinlogPosition,
     next_file: Option<u64>,
     gtid: CompactString,
     transaction: Option<Transaction>,
@@ -62,7 +62,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(position: Position, catalog: &Catalog, layouts: Vec<Layout>, ignores_case: bool) -> Self {
+    pub fn new(position: BinlogPosition, catalog: &Catalog, layouts: Vec<Layout>, ignores_case: bool) -> Self {
         let asked = catalog.asked.relations.iter();
         let not_tables = asked.filter(|name| !matches!(catalog.relations.get(name), Some(Relation::Table(_))));
         let mut other_names: Vec<_> = not_tables.map(|name| name.name.to_lowercase()).collect();
@@ -100,7 +100,7 @@ impl Decoder {
     }
 
     /// Never within a transaction.
-    pub fn has_passed(&self, place: Place) -> bool {
+    pub fn has_passed(&self, place: BinlogPlace) -> bool {
         self.transaction.is_none() && self.position.place >= place
     }
 
@@ -124,7 +124,7 @@ impl Decoder {
             ROTATE => self.next_file = self.next_file.or_else(|| named_file(data.get(8..)?)),
             FORMAT_DESCRIPTION => {
                 let file = self.next_file.take().unwrap_or(self.position.place.file + 1);
-                self.position.place = Place { file, offset: header.log_pos().into() };
+                self.position.place = BinlogPlace { file, offset: header.log_pos().into() };
                 self.position.file_time = header.timestamp();
             }
             HEARTBEAT if named_file(data) == Some(self.position.place.file) => self.advance(header.log_pos()),
@@ -164,7 +164,7 @@ impl Decoder {
             }
             ANONYMOUS_GTID => self.begin(ANONYMOUS.into()),
             MARIADB_GTID => {
-                let mut input = Input(data);
+                let mut input = EventInput(data);
                 let (sequence, domain, flags) = (input.number(8)?, input.number(4)?, input.number(1)?);
                 self.begin(format_compact!("{domain}-{}-{sequence}", event.header().server_id()));
                 self.open().has_end_event = flags & STANDALONE == 0;
@@ -189,23 +189,23 @@ impl Decoder {
     }
 
     fn read_statement(&mut self, sql: &str) {
-        match Statement::read(sql) {
-            Statement::Begin => self.open().has_end_event = true,
-            Statement::End => return self.commit(None),
-            Statement::XaStart => {
+        match LoggedStatement::read(sql) {
+            LoggedStatement::Begin => self.open().has_end_event = true,
+            LoggedStatement::End => return self.commit(None),
+            LoggedStatement::XaStart => {
                 self.open().has_end_event = true;
                 self.open().held = Some(PreparedChanges::default());
             }
-            Statement::XaEnd(xid) => self.open().xid = Some(xid.into()),
-            Statement::XaCommit(xid) => return self.commit_prepared(xid),
-            Statement::XaRollback(xid) => drop(self.prepared.remove(xid)),
-            Statement::Harmless => {}
-            Statement::Definition(cause) => {
+            LoggedStatement::XaEnd(xid) => self.open().xid = Some(xid.into()),
+            LoggedStatement::XaCommit(xid) => return self.commit_prepared(xid),
+            LoggedStatement::XaRollback(xid) => drop(self.prepared.remove(xid)),
+            LoggedStatement::Harmless => {}
+            LoggedStatement::Definition(cause) => {
                 self.doubt_named(sql, cause);
                 // MySQL's CREATE TABLE ... SELECT, whose rows follow.
                 self.open().has_end_event |= sql.ends_with(" start transaction");
             }
-            Statement::Write => self.doubt_all(Cause::Statement),
+            LoggedStatement::Write => self.doubt_all(Cause::Statement),
         }
         self.end_statement();
     }

@@ -1,7 +1,7 @@
 //! The visibility gate: waits until the server that loads read shows what the binlog has shown.
 
-use super::position::{Head, Place, Position};
-use super::session::{Session, Sessions, literal};
+use super::position::{BinlogPlace, BinlogPosition, Head};
+use super::session::{MySqlSession, Sessions, literal};
 use super::xa;
 use crate::follow::log::{Commit, Problem};
 use compact_str::{CompactString, format_compact};
@@ -22,7 +22,7 @@ pub fn transaction(gtid: &str, xid: Option<&str>) -> CompactString {
 #[derive(Default)]
 struct Awaited {
     /// The end of the last transaction.
-    place: Option<Place>,
+    place: Option<BinlogPlace>,
     /// Each is a GTID, or a set of them.
     gtids: Vec<String>,
     has_anonymous: bool,
@@ -33,7 +33,7 @@ impl Awaited {
     fn of(commits: &[Commit]) -> Result<Self, Problem> {
         let mut awaited = Self::default();
         for commit in commits.iter().filter(|commit| !commit.transaction.is_empty()) {
-            let position = Position::parse(&commit.position).ok_or(Problem("a commit has no position".into()))?;
+            let position = BinlogPosition::parse(&commit.position).ok_or(Problem("a commit has no position".into()))?;
             awaited.place = awaited.place.max(Some(position.place));
             let mut words = commit.transaction.split(' ');
             match words.next() {
@@ -107,7 +107,12 @@ impl Gate {
         Ok(())
     }
 
-    async fn is_visible(&self, session: &mut Session, awaited: &Awaited, place: Place) -> Result<bool, Problem> {
+    async fn is_visible(
+        &self,
+        session: &mut MySqlSession,
+        awaited: &Awaited,
+        place: BinlogPlace,
+    ) -> Result<bool, Problem> {
         let is_primary = session.server == self.primary;
         if session.is_mariadb() {
             let is_applied = if is_primary {
@@ -135,9 +140,9 @@ impl Gate {
         Ok(events != "-1")
     }
 
-    async fn is_in_snapshot(&self, session: &mut Session, place: Place) -> Result<bool, Problem> {
+    async fn is_in_snapshot(&self, session: &mut MySqlSession, place: BinlogPlace) -> Result<bool, Problem> {
         let snapshot = match &session.rows("SHOW STATUS LIKE 'binlog_snapshot_%'").await?[..] {
-            [[_, file], [_, offset]] => Place::parse(file, offset),
+            [[_, file], [_, offset]] => BinlogPlace::parse(file, offset),
             _ => None,
         };
         let snapshot = snapshot.ok_or(Problem("the server does not report its binlog_snapshot_position".into()))?;
@@ -146,7 +151,7 @@ impl Gate {
 
     /// The commit that fills a file moves the snapshot to the next one before it is visible itself. It is visible once
     /// the snapshot has passed that file's first checkpoint, or if the checkpoint names no earlier file.
-    async fn has_settled(&self, snapshot: Place) -> Result<bool, Problem> {
+    async fn has_settled(&self, snapshot: BinlogPlace) -> Result<bool, Problem> {
         if self.settled_file.load(Ordering::Relaxed) >= snapshot.file {
             return Ok(true);
         }
@@ -166,18 +171,18 @@ impl Gate {
 }
 
 /// A replica commits in order within a domain, so the last of each is enough.
-async fn has_mariadb_gtids(session: &mut Session, gtids: &[String]) -> Result<bool, Problem> {
+async fn has_mariadb_gtids(session: &mut MySqlSession, gtids: &[String]) -> Result<bool, Problem> {
     let last: BTreeMap<_, _> = gtids.iter().map(|gtid| (gtid.split('-').next(), gtid.as_str())).collect();
     let list = last.into_values().collect::<Vec<_>>().join(",");
     Ok(list.is_empty() || session.row(&format!("SELECT MASTER_GTID_WAIT({}, 1)", literal(&list))).await? == ["0"])
 }
 
-async fn has_mysql_gtids(session: &mut Session, gtids: &[String]) -> Result<bool, Problem> {
+async fn has_mysql_gtids(session: &mut MySqlSession, gtids: &[String]) -> Result<bool, Problem> {
     let sql = format!("SELECT WAIT_FOR_EXECUTED_GTID_SET({}, 1)", literal(&gtids.join(",")));
     Ok(gtids.is_empty() || session.row(&sql).await? == ["0"])
 }
 
-async fn have_left_xa_recover(session: &mut Session, xids: &BTreeSet<String>) -> Result<bool, Problem> {
+async fn have_left_xa_recover(session: &mut MySqlSession, xids: &BTreeSet<String>) -> Result<bool, Problem> {
     if xids.is_empty() {
         return Ok(true);
     }
@@ -186,7 +191,7 @@ async fn have_left_xa_recover(session: &mut Session, xids: &BTreeSet<String>) ->
 }
 
 /// The server lists them as `SOURCE:NUMBER#THREAD:NUMBER#THREAD,SOURCE:...`.
-async fn owned_gtids(session: &mut Session) -> Result<BTreeSet<String>, Problem> {
+async fn owned_gtids(session: &mut MySqlSession) -> Result<BTreeSet<String>, Problem> {
     let [list] = session.row("SELECT @@global.gtid_owned").await?;
     Ok(list.split([':', ',']).filter(|part| part.contains('#')).map(|part| part.trim().into()).collect())
 }

@@ -1,6 +1,6 @@
 //! What keeps a server from being followed.
 
-use super::session::{QueryError, Session};
+use super::session::{MySqlSession, QueryError};
 use crate::follow::log::Problem;
 use std::collections::HashMap;
 
@@ -11,24 +11,25 @@ const DENIED: u16 = 1227;
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', \
     'log_bin_compress', 'gtid_mode', 'gtid_slave_pos', 'read_only', 'wsrep_on', 'log_slave_updates')";
 
-struct Variables(HashMap<String, String>);
+struct ServerVariables(HashMap<String, String>);
 
-impl Variables {
+impl ServerVariables {
     fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
 }
 
-pub async fn refuse_any(log: &mut Session, loads: &Session) -> Result<(), Problem> {
+pub async fn refuse_any(log: &mut MySqlSession, loads: &MySqlSession) -> Result<(), Problem> {
     let problems: Vec<_> = find(log, loads).await?.into_iter().map(|problem| problem.0).collect();
     if problems.is_empty() { Ok(()) } else { Err(Problem(problems.join("; and "))) }
 }
 
-pub async fn find(log: &mut Session, loads: &Session) -> Result<Vec<Problem>, Problem> {
+pub async fn find(log: &mut MySqlSession, loads: &MySqlSession) -> Result<Vec<Problem>, Problem> {
     if log.is_mysql_before([8, 0, 26]) {
         return Ok(vec![Problem(format!("MySQL {} cannot be followed; upgrade it to 8.0.26 or later", log.version))]);
     }
-    let variables = Variables(log.rows(VARIABLES).await?.into_iter().map(|[name, value]| (name, value)).collect());
+    let variables =
+        ServerVariables(log.rows(VARIABLES).await?.into_iter().map(|[name, value]| (name, value)).collect());
     let mut found = of_settings(&variables, log.is_mariadb());
 
     let mut lacking = Vec::new();
@@ -51,7 +52,7 @@ pub async fn find(log: &mut Session, loads: &Session) -> Result<Vec<Problem>, Pr
     Ok(found.into_iter().map(Problem).collect())
 }
 
-fn of_settings(variables: &Variables, is_mariadb: bool) -> Vec<String> {
+fn of_settings(variables: &ServerVariables, is_mariadb: bool) -> Vec<String> {
     let change = |name: &str, value: &str| {
         if is_mariadb {
             format!("run: SET GLOBAL {name} = {value}, and put `{name} = {value}` under [mysqld] in its option file")
@@ -101,14 +102,18 @@ fn of_filters(only: &str, ignored: &str) -> Vec<String> {
 }
 
 /// The server lists the privileges of the user's active roles too.
-async fn may_replicate(log: &mut Session) -> Result<bool, Problem> {
+async fn may_replicate(log: &mut MySqlSession) -> Result<bool, Problem> {
     let grants = log.rows("SHOW GRANTS").await?;
     let mut global = grants.iter().filter_map(|[grant]| grant.strip_prefix("GRANT ")?.split_once(" ON *.* TO "));
     let is_enough = |privilege| matches!(privilege, "REPLICATION SLAVE" | "REPLICATION REPLICA" | "ALL PRIVILEGES");
     Ok(global.any(|(privileges, _)| privileges.split(", ").any(is_enough)))
 }
 
-async fn of_replication(log: &mut Session, loads: &Session, variables: &Variables) -> Result<Option<String>, Problem> {
+async fn of_replication(
+    log: &mut MySqlSession,
+    loads: &MySqlSession,
+    variables: &ServerVariables,
+) -> Result<Option<String>, Problem> {
     let is_replica = if log.is_mariadb() {
         // SHOW SLAVE STATUS would need one more privilege.
         let [_, running] = log.row("SHOW GLOBAL STATUS LIKE 'Slaves_running'").await?;

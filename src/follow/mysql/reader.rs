@@ -3,7 +3,7 @@
 use super::binlog::Binlog;
 use super::decoder::Decoder;
 use super::gate::Gate;
-use super::position::Place;
+use super::position::BinlogPlace;
 use super::session::Sessions;
 use super::{catalog, problems};
 use crate::follow::catalog::Catalog;
@@ -27,15 +27,15 @@ const POLL: Duration = Duration::from_secs(10);
 const BATCH_EVENTS: usize = 1024;
 const BATCH_BYTES: usize = 256 * 1024;
 
-pub struct Barrier {
+pub struct PlacedBarrier {
     pub id: u64,
-    pub place: Place,
+    pub place: BinlogPlace,
 }
 
 pub struct Reader {
     pub binlog: Binlog,
     pub decoder: Decoder,
-    pub asked: mpsc::Receiver<Barrier>,
+    pub asked: mpsc::Receiver<PlacedBarrier>,
     pub gate: Arc<Gate>,
     pub catalog: Catalog,
     pub loads: Arc<Sessions>,
@@ -60,7 +60,7 @@ impl Reader {
     async fn read(mut self, sender: &mpsc::Sender<Vec<Event>>) -> Result<Infallible, Problem> {
         // A replica may only now apply DDL from before the binlog was opened.
         confirm_catalog(&self.gate, &self.loads, &self.catalog, &[]).await?;
-        let mut barrier: Option<Barrier> = None;
+        let mut barrier: Option<PlacedBarrier> = None;
         let mut last_heard = Instant::now();
         loop {
             let mut has_heard = false;
@@ -90,7 +90,7 @@ impl Reader {
         }
     }
 
-    fn read_what_has_arrived(&mut self, barrier: Option<&Barrier>) -> Result<(), Problem> {
+    fn read_what_has_arrived(&mut self, barrier: Option<&PlacedBarrier>) -> Result<(), Problem> {
         let mut bytes = 0;
         while bytes < BATCH_BYTES && self.decoder.event_count() < BATCH_EVENTS && !self.decoder.has_ddl() {
             if barrier.is_some_and(|barrier| self.decoder.has_passed(barrier.place)) {

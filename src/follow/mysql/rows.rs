@@ -1,14 +1,14 @@
 //! Table maps, and the rows that follow them.
 
 use super::catalog::{Layout, folded};
-use super::column::Reading;
-use super::wire::{Bits, Input, Stored};
+use super::column::ValueReading;
+use super::wire::{Bits, EventInput, Stored};
 use crate::follow::catalog::TableId;
 use crate::follow::log::{Cause, Datum, Event, RowChange};
 use foldhash::HashMap;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
+pub enum ChangeKind {
     Insert,
     Update,
     /// An update that may give a JSON value as its difference from the old one.
@@ -20,18 +20,18 @@ pub enum Change {
 
 #[derive(Clone, Copy)]
 pub struct RowsEvent {
-    change: Change,
+    change: ChangeKind,
     has_extra_header: bool,
 }
 
 impl RowsEvent {
     pub fn of(event_type: u8) -> Option<Self> {
         let change = match event_type {
-            23 | 30 => Change::Insert,
-            24 | 31 => Change::Update,
-            25 | 32 => Change::Delete,
-            39 => Change::PartialUpdate,
-            166..=171 => Change::Compressed,
+            23 | 30 => ChangeKind::Insert,
+            24 | 31 => ChangeKind::Update,
+            25 | 32 => ChangeKind::Delete,
+            39 => ChangeKind::PartialUpdate,
+            166..=171 => ChangeKind::Compressed,
             _ => return None,
         };
         Some(Self { change, has_extra_header: event_type >= 30 })
@@ -72,7 +72,7 @@ impl Tables {
     }
 
     pub fn map(&mut self, data: &[u8]) -> Option<()> {
-        let mut input = Input(data);
+        let mut input = EventInput(data);
         let number = input.number(6)?;
         input.take(2)?;
         let mut name = || {
@@ -94,11 +94,11 @@ impl Tables {
     }
 
     pub fn read(&self, kind: RowsEvent, data: &[u8], events: &mut Vec<Event>) {
-        let mut input = Input(data);
+        let mut input = EventInput(data);
         let doubted = match input.number(6).and_then(|number| self.mapped.get(&number)) {
             Some(Mapped::Unwatched) => return,
             Some(Mapped::Watched(table, stored)) => {
-                let shape = Shape { table: *table, layout: &self.layouts[table.0], stored };
+                let shape = RowShape { table: *table, layout: &self.layouts[table.0], stored };
                 if shape.read_rows(kind, &mut input, events).is_some() {
                     return;
                 }
@@ -111,24 +111,24 @@ impl Tables {
     }
 }
 
-fn stored_columns(input: &mut Input) -> Option<Vec<Stored>> {
+fn stored_columns(input: &mut EventInput) -> Option<Vec<Stored>> {
     let count = input.packed()?;
     let codes = input.take(count)?;
     let length = input.packed()?;
-    let mut metadata = Input(input.take(length)?);
+    let mut metadata = EventInput(input.take(length)?);
     let stored = codes.iter().map(|code| Stored::read(*code, &mut metadata)).collect::<Option<_>>()?;
     metadata.0.is_empty().then_some(stored)
 }
 
-struct Shape<'a> {
+struct RowShape<'a> {
     table: TableId,
     layout: &'a Layout,
     stored: &'a [Stored],
 }
 
-impl Shape<'_> {
-    fn read_rows(&self, kind: RowsEvent, input: &mut Input, events: &mut Vec<Event>) -> Option<()> {
-        if kind.change == Change::Compressed {
+impl RowShape<'_> {
+    fn read_rows(&self, kind: RowsEvent, input: &mut EventInput, events: &mut Vec<Event>) -> Option<()> {
+        if kind.change == ChangeKind::Compressed {
             return None;
         }
         input.take(2)?;
@@ -138,7 +138,7 @@ impl Shape<'_> {
         }
         let count = input.packed().filter(|count| *count == self.stored.len())?;
         let first = input.bits(count)?;
-        let is_update = matches!(kind.change, Change::Update | Change::PartialUpdate);
+        let is_update = matches!(kind.change, ChangeKind::Update | ChangeKind::PartialUpdate);
         let second = if is_update { input.bits(count)? } else { first };
 
         let mut add = |old, new| events.push(Event::Row(RowChange { table: self.table, old, new }));
@@ -155,7 +155,7 @@ impl Shape<'_> {
                 } else {
                     add(Some(row), Some(new));
                 }
-            } else if kind.change == Change::Insert {
+            } else if kind.change == ChangeKind::Insert {
                 add(None, Some(row));
             } else {
                 add(Some(row), None);
@@ -169,9 +169,15 @@ impl Shape<'_> {
         }
     }
 
-    fn read_updated(&self, change: Change, old: &[Datum], present: Bits, input: &mut Input) -> Option<Vec<Datum>> {
+    fn read_updated(
+        &self,
+        change: ChangeKind,
+        old: &[Datum],
+        present: Bits,
+        input: &mut EventInput,
+    ) -> Option<Vec<Datum>> {
         let is_json = |stored: &Stored| matches!(stored, Stored::Json(_));
-        let has_differences = change == Change::PartialUpdate && input.packed()? != 0;
+        let has_differences = change == ChangeKind::PartialUpdate && input.packed()? != 0;
         if has_differences {
             input.bits(self.stored.iter().filter(|stored| is_json(stored)).count())?;
         }
@@ -186,14 +192,14 @@ impl Shape<'_> {
         Some(new)
     }
 
-    fn read_image(&self, present: Bits, input: &mut Input) -> Option<Vec<Datum>> {
+    fn read_image(&self, present: Bits, input: &mut EventInput) -> Option<Vec<Datum>> {
         let positions = || (0..self.stored.len()).filter(|at| present.has(*at));
         let nulls = input.bits(positions().count())?;
         let mut row = vec![Datum::Unknown; self.layout.columns.len()];
         for (nth, at) in positions().enumerate() {
             let stored = self.stored[at];
             let bytes = if nulls.has(nth) { None } else { Some(stored.take(input)?) };
-            if let Some(column) = self.layout.columns.get(at).filter(|column| column.reading != Reading::Unknown) {
+            if let Some(column) = self.layout.columns.get(at).filter(|column| column.reading != ValueReading::Unknown) {
                 row[at] = bytes.map_or(Some(Datum::Null), |bytes| column.reading.datum(stored, bytes))?;
             }
         }

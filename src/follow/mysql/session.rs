@@ -1,8 +1,8 @@
 //! Connections for the follower's own queries.
 
-use super::position::{Head, Place};
+use super::position::{BinlogPlace, Head};
 use crate::follow::log::Problem;
-use crate::origin::MySqlServer as Server;
+use crate::origin::MySqlServer;
 use parking_lot::Mutex;
 use sqlx::mysql::MySqlDatabaseError;
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row, SqlSafeStr};
@@ -43,7 +43,7 @@ impl From<QueryError> for Problem {
     }
 }
 
-pub struct Session {
+pub struct MySqlSession {
     connection: MySqlConnection,
     /// A hash of `IDENTITY`.
     pub server: u64,
@@ -55,8 +55,8 @@ pub struct Session {
     pub user: String,
 }
 
-impl Session {
-    pub async fn connect(server: &Server) -> Result<Self, Problem> {
+impl MySqlSession {
+    pub async fn connect(server: &MySqlServer) -> Result<Self, Problem> {
         let attempt = tokio::time::timeout(TIMEOUT, server.connect(TIMEOUT)).await;
         let connection = attempt.map_err(|_| QueryError::timed_out())?;
         let connection = connection.map_err(|failure| Problem(failure.cause))?;
@@ -124,7 +124,7 @@ impl Session {
 
     pub async fn head(&mut self) -> Result<Head, Problem> {
         let [file, offset, ..] = self.binlog_status().await?;
-        match (Place::parse(&file, &offset), file.rsplit_once('.')) {
+        match (BinlogPlace::parse(&file, &offset), file.rsplit_once('.')) {
             (Some(place), Some((base_name, _))) => Ok(Head { place, base_name: base_name.into() }),
             _ => Err(Problem("the server has no binlog".into())),
         }
@@ -133,18 +133,18 @@ impl Session {
 
 /// Keeps one session between uses. One whose query failed or was cancelled is not given back, and so is closed.
 pub struct Sessions {
-    address: Arc<Server>,
-    idle: Mutex<Option<Session>>,
+    address: Arc<MySqlServer>,
+    idle: Mutex<Option<MySqlSession>>,
     /// The one server whose answers count, if it matters which.
     server: Option<u64>,
 }
 
 impl Sessions {
-    pub fn new(address: Arc<Server>, first: Session, server: Option<u64>) -> Self {
+    pub fn new(address: Arc<MySqlServer>, first: MySqlSession, server: Option<u64>) -> Self {
         Self { address, idle: Mutex::new(Some(first)), server }
     }
 
-    pub async fn take(&self) -> Result<Session, Problem> {
+    pub async fn take(&self) -> Result<MySqlSession, Problem> {
         let idle = self.idle.lock().take();
         match idle {
             Some(session) => Ok(session),
@@ -152,13 +152,13 @@ impl Sessions {
         }
     }
 
-    pub fn keep(&self, session: Session) {
+    pub fn keep(&self, session: MySqlSession) {
         *self.idle.lock() = Some(session);
     }
 
     /// A session beside the one that is kept.
-    pub async fn connect(&self) -> Result<Session, Problem> {
-        let session = Session::connect(&self.address).await?;
+    pub async fn connect(&self) -> Result<MySqlSession, Problem> {
+        let session = MySqlSession::connect(&self.address).await?;
         if self.server.is_some_and(|server| server != session.server) {
             return Err(another_server());
         }
@@ -172,8 +172,4 @@ pub fn another_server() -> Problem {
 
 pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
-}
-
-pub fn quoted(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
 }

@@ -3,7 +3,7 @@
 use crate::follow::log::Cause;
 
 #[derive(Debug, PartialEq)]
-pub enum Statement<'a> {
+pub enum LoggedStatement<'a> {
     Begin,
     /// Also a rollback, which is logged only if some of the writes stay.
     End,
@@ -19,7 +19,7 @@ pub enum Statement<'a> {
     Write,
 }
 
-impl<'a> Statement<'a> {
+impl<'a> LoggedStatement<'a> {
     /// `sql` is in lower case.
     pub fn read(sql: &'a str) -> Self {
         let sql = without_leading_comments(sql);
@@ -102,12 +102,12 @@ mod tests {
             "begin not atomic delete from t; end",
             "/* unfinished",
         ] {
-            assert_eq!(Statement::read(sql), Statement::Write, "{sql}");
+            assert_eq!(LoggedStatement::read(sql), LoggedStatement::Write, "{sql}");
         }
         assert_eq!(
-            Statement::read("-- why\n/*!40000 alter table t disable keys */"),
-            Statement::Definition(Cause::Ddl)
+            LoggedStatement::read("-- why\n/*!40000 alter table t disable keys */"),
+            LoggedStatement::Definition(Cause::Ddl)
         );
-        assert_eq!(Statement::read("rollback to `a`"), Statement::Harmless);
+        assert_eq!(LoggedStatement::read("rollback to `a`"), LoggedStatement::Harmless);
     }
 }

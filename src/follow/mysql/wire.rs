@@ -1,8 +1,8 @@
 //! The bytes of an event. Whatever does not fit gives `None`.
 
-pub struct Input<'a>(pub &'a [u8]);
+pub struct EventInput<'a>(pub &'a [u8]);
 
-impl<'a> Input<'a> {
+impl<'a> EventInput<'a> {
     pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         let (taken, rest) = self.0.split_at_checked(length)?;
         self.0 = rest;
@@ -76,7 +76,7 @@ pub enum Stored {
 
 impl Stored {
     /// From a table map's number for a type, and the next of its metadata. The numbers are those of `enum_field_types`.
-    pub fn read(code: u8, metadata: &mut Input) -> Option<Self> {
+    pub fn read(code: u8, metadata: &mut EventInput) -> Option<Self> {
         let string = |max_length: usize| Self::String(if max_length > 255 { 2 } else { 1 });
         Some(match code {
             1 => Self::Integer(1),
@@ -126,7 +126,7 @@ impl Stored {
         })
     }
 
-    pub fn take<'a>(self, row: &mut Input<'a>) -> Option<&'a [u8]> {
+    pub fn take<'a>(self, row: &mut EventInput<'a>) -> Option<&'a [u8]> {
         match self {
             Self::Integer(width) | Self::Bit(width) | Self::Enum(width) | Self::Fixed(width) => row.take(width),
             Self::Year => row.take(1),

@@ -1,25 +1,25 @@
 //! Looks up the names that policies use, as the origin's own user.
 
-use super::digest::{Scope, routines_digest};
+use super::digest::{DigestScope, routines_digest};
 use super::routines::{FIRST_USER_OID, is_user_function, user_operators};
-use super::session::Session;
+use super::session::PostgresSession;
 use super::table::{self, Storage};
-use crate::follow::catalog::{Catalog, Name, Names, Relation, TableId, View};
+use crate::follow::catalog::{Catalog, Name, Relation, SqlNames, SqlView, TableId};
 use crate::follow::log::Problem;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
 
 /// A catalog, and what only this database's code needs to know of it.
 #[derive(PartialEq)]
-pub struct Reading {
+pub struct CatalogReading {
     pub catalog: Catalog,
     /// For each of the catalog's tables.
     pub storage: Vec<Storage>,
     /// All that the catalog was read from.
-    pub scope: Scope,
+    pub scope: DigestScope,
 }
 
-impl Reading {
+impl CatalogReading {
     pub fn may_run_routines(&self) -> bool {
         !(self.catalog.user_functions.is_empty() && self.catalog.user_operators.is_empty())
     }
@@ -30,16 +30,17 @@ impl Reading {
 }
 
 #[derive(Deserialize)]
-struct Found {
+struct FoundRelation {
     oid: u32,
     kind: char,
     definition: Option<String>,
     columns: Vec<String>,
 }
 
-pub async fn read(loads: &Session, names: &Names, publication: &str) -> Result<Reading, Problem> {
+pub async fn read(loads: &PostgresSession, names: &SqlNames, publication: &str) -> Result<CatalogReading, Problem> {
     let catalog = Catalog { asked: names.clone(), ..Catalog::default() };
-    let mut reading = Reading { catalog, storage: Vec::new(), scope: Scope::empty(loads, publication).await? };
+    let mut reading =
+        CatalogReading { catalog, storage: Vec::new(), scope: DigestScope::empty(loads, publication).await? };
     for name in &names.relations {
         let sql = format!(
             "SELECT oid::int8, relkind AS kind, CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END AS definition,
@@ -48,7 +49,7 @@ pub async fn read(loads: &Session, names: &Names, publication: &str) -> Result<R
             FROM pg_class c WHERE oid = {}",
             oid_sql(name)
         );
-        let Some(found) = loads.rows::<Found>(&sql).await?.pop() else { continue };
+        let Some(found) = loads.rows::<FoundRelation>(&sql).await?.pop() else { continue };
         reading.scope.relations.push(found.oid);
         let unfollowable = |reason: &str| Relation::Unfollowable(reason.into());
         let relation = match (found.kind, found.definition) {
@@ -56,7 +57,7 @@ pub async fn read(loads: &Session, names: &Names, publication: &str) -> Result<R
             ('r' | 'p', _) => add_table(loads, found.oid, &mut reading).await?,
             ('v', Some(definition)) => {
                 let definition = definition.trim().trim_end_matches(';').into();
-                Relation::View(View { definition, columns: found.columns })
+                Relation::View(SqlView { definition, columns: found.columns })
             }
             ('m', _) => unfollowable("it is a materialized view, whose refresh is not in the log"),
             ('f', _) => unfollowable("it is a foreign table, whose changes are not in the log"),
@@ -76,11 +77,11 @@ pub async fn read(loads: &Session, names: &Names, publication: &str) -> Result<R
     Ok(reading)
 }
 
-async fn add_table(loads: &Session, oid: u32, reading: &mut Reading) -> Result<Relation, Problem> {
+async fn add_table(loads: &PostgresSession, oid: u32, reading: &mut CatalogReading) -> Result<Relation, Problem> {
     if let Some(index) = reading.storage.iter().position(|storage| storage.oid == oid) {
         return Ok(Relation::Table(TableId(index)));
     }
-    let description = table::Description::read(loads, oid, &reading.scope).await?;
+    let description = table::TableDescription::read(loads, oid, &reading.scope).await?;
     let scope = description.scope(&reading.scope);
     reading.scope.relations.extend(&scope.relations);
     reading.scope.types.extend(&scope.types);

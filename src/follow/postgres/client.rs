@@ -48,12 +48,12 @@ impl Sender {
     }
 }
 
-pub struct Client {
+pub struct ReplicationClient {
     pub frames: Frames,
     pub sender: Sender,
 }
 
-impl Client {
+impl ReplicationClient {
     pub async fn connect(server: &PostgresServer) -> Result<Self, Problem> {
         let failed = |cause: &str| Problem(format!("cannot connect for replication: {cause}"));
         let socket = tokio::time::timeout(PATIENCE, server.socket()).await.map_err(|_| failed("no answer"))?;

@@ -1,9 +1,9 @@
 //! From `pgoutput`'s messages, of protocol version 1, to events. Only committed transactions come, each in one piece.
 
-use super::catalog::Reading;
+use super::catalog::CatalogReading;
 use super::frames::{take_counted, take_text};
 use super::marker::Markers;
-use super::position::{Lsn, Position, Source};
+use super::position::{Lsn, PositionSource, WalPosition};
 use super::rows::{Layout, listed_columns};
 use crate::follow::catalog::{Column, TableId};
 use crate::follow::log::{Cause, Commit, Event};
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 const IDLE_COMMIT_EVERY: Duration = Duration::from_secs(1);
 
 /// A followed table to which a relation's rows belong.
-struct Target {
+struct TargetTable {
     table: TableId,
     columns: Arc<[Column]>,
     types: Arc<[u32]>,
@@ -35,26 +35,31 @@ struct Transaction {
 
 pub struct Decoder {
     /// By the relation's OID.
-    targets: HashMap<u32, Vec<Target>>,
+    targets: HashMap<u32, Vec<TargetTable>>,
     markers: Markers,
     last_barrier: Option<u64>,
     transaction: Option<Transaction>,
     /// That of the last `Commit`.
-    position: Position,
+    position: WalPosition,
     committed_at: Instant,
 }
 
 impl Decoder {
-    pub fn new(reading: &Reading, markers: Markers, source: Source, start: Lsn) -> Self {
-        let mut targets: HashMap<u32, Vec<Target>> = HashMap::default();
+    pub fn new(reading: &CatalogReading, markers: Markers, source: PositionSource, start: Lsn) -> Self {
+        let mut targets: HashMap<u32, Vec<TargetTable>> = HashMap::default();
         for (index, (table, storage)) in reading.catalog.tables.iter().zip(&reading.storage).enumerate() {
             let (columns, types) = (Arc::from(table.columns.as_slice()), Arc::from(storage.types.as_slice()));
             for oid in &storage.relations {
                 let (columns, types) = (Arc::clone(&columns), Arc::clone(&types));
-                targets.entry(*oid).or_default().push(Target { table: TableId(index), columns, types, layout: None });
+                targets.entry(*oid).or_default().push(TargetTable {
+                    table: TableId(index),
+                    columns,
+                    types,
+                    layout: None,
+                });
             }
         }
-        let position = Position { source, lsn: start };
+        let position = WalPosition { source, lsn: start };
         Self { targets, markers, last_barrier: None, transaction: None, position, committed_at: Instant::now() }
     }
 

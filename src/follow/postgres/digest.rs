@@ -1,11 +1,11 @@
 //! Notices DDL, of which the stream says nothing. Any change to a row of the system's catalog gives it a new `xmin`.
 
-use super::catalog::{self, Reading, oid_sql};
+use super::catalog::{self, CatalogReading, oid_sql};
 use super::gate::wait_until_visible;
 use super::position::Lsn;
 use super::routines::FIRST_USER_OID;
-use super::session::{Session, oid_array};
-use crate::follow::catalog::{Catalog, Names};
+use super::session::{PostgresSession, oid_array};
+use crate::follow::catalog::{Catalog, SqlNames};
 use crate::follow::log::Problem;
 use parking_lot::Mutex;
 use postgres_protocol::escape::escape_literal;
@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// The rows of the system's catalog that a digest covers.
 #[derive(PartialEq)]
-pub struct Scope {
+pub struct DigestScope {
     pub relations: Vec<u32>,
     /// Renaming an enum's label changes rows.
     pub types: Vec<u32>,
@@ -22,14 +22,14 @@ pub struct Scope {
     pub has_publication_filters: bool,
 }
 
-impl Scope {
-    pub async fn empty(loads: &Session, publication: &str) -> Result<Self, Problem> {
+impl DigestScope {
+    pub async fn empty(loads: &PostgresSession, publication: &str) -> Result<Self, Problem> {
         let is_recent = loads.text("SELECT current_setting('server_version_num')::int >= 150000").await? == "t";
         let publication = publication.into();
         Ok(Self { relations: Vec::new(), types: Vec::new(), publication, has_publication_filters: is_recent })
     }
 
-    pub async fn digest(&self, loads: &Session) -> Result<u64, Problem> {
+    pub async fn digest(&self, loads: &PostgresSession) -> Result<u64, Problem> {
         digest_of(loads, &self.queries()).await
     }
 
@@ -67,11 +67,11 @@ fn routines_query() -> String {
     )
 }
 
-pub async fn routines_digest(loads: &Session) -> Result<u64, Problem> {
+pub async fn routines_digest(loads: &PostgresSession) -> Result<u64, Problem> {
     digest_of(loads, &[routines_query()]).await
 }
 
-async fn digest_of(loads: &Session, queries: &[String]) -> Result<u64, Problem> {
+async fn digest_of(loads: &PostgresSession, queries: &[String]) -> Result<u64, Problem> {
     Ok(xxh3_64(loads.text(&digest_sql(queries)).await?.as_bytes()))
 }
 
@@ -80,7 +80,7 @@ fn digest_sql(queries: &[String]) -> String {
 }
 
 /// What the names, operators and casts stand for now.
-fn name_queries(names: &Names) -> Vec<String> {
+fn name_queries(names: &SqlNames) -> Vec<String> {
     let relations = names.relations.iter().enumerate();
     let mut queries: Vec<_> =
         relations.map(|(index, name)| format!("SELECT concat({index}, ' ', {})", oid_sql(name))).collect();
@@ -94,8 +94,8 @@ fn name_queries(names: &Names) -> Vec<String> {
 }
 
 pub struct CatalogWatch {
-    loads: Session,
-    reading: Reading,
+    loads: PostgresSession,
+    reading: CatalogReading,
     /// One cheap query whose answer changes whenever the catalog may have.
     sql: String,
     /// Its answer from before the catalog was last found unchanged.
@@ -103,7 +103,7 @@ pub struct CatalogWatch {
 }
 
 impl CatalogWatch {
-    pub async fn start(loads: Session, catalog: &Catalog, publication: &str) -> Result<Self, Problem> {
+    pub async fn start(loads: PostgresSession, catalog: &Catalog, publication: &str) -> Result<Self, Problem> {
         let reading = catalog::read(&loads, &catalog.asked, publication).await?;
         if reading.catalog != *catalog {
             return Err(changed());
@@ -115,7 +115,7 @@ impl CatalogWatch {
         Ok(watch)
     }
 
-    pub fn reading(&self) -> &Reading {
+    pub fn reading(&self) -> &CatalogReading {
         &self.reading
     }
 
@@ -125,7 +125,7 @@ impl CatalogWatch {
         if *self.verified.lock() == digest {
             return Ok(());
         }
-        let Reading { catalog, scope, .. } = &self.reading;
+        let CatalogReading { catalog, scope, .. } = &self.reading;
         if catalog::read(&self.loads, &catalog.asked, &scope.publication).await? != self.reading {
             return Err(changed());
         }

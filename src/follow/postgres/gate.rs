@@ -1,7 +1,7 @@
 //! The visibility gate. A commit is streamed once it is flushed, which is before other sessions see it.
 
-use super::position::{Lsn, Position};
-use super::session::Session;
+use super::position::{Lsn, WalPosition};
+use super::session::PostgresSession;
 use crate::follow::log::{Commit, Problem};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,14 +15,14 @@ const TRIES_WITHOUT_PAUSE: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Gate {
-    loads: Session,
+    loads: PostgresSession,
     /// A primary showed all that came before it when the log was opened, but a standby may not yet.
     opened_at: Lsn,
     is_past_opening: AtomicBool,
 }
 
 impl Gate {
-    pub fn new(loads: Session, opened_at: Lsn) -> Self {
+    pub fn new(loads: PostgresSession, opened_at: Lsn) -> Self {
         Self { loads, opened_at, is_past_opening: AtomicBool::new(false) }
     }
 
@@ -30,7 +30,7 @@ impl Gate {
         let (mut end, mut xids) = (self.opened_at, Vec::new());
         // A commit that names no transaction changed no followed row.
         for commit in commits.iter().filter(|commit| !commit.transaction.is_empty()) {
-            let (Some(position), Ok(xid)) = (Position::parse(&commit.position), commit.transaction.parse()) else {
+            let (Some(position), Ok(xid)) = (WalPosition::parse(&commit.position), commit.transaction.parse()) else {
                 return Err(Problem("a commit is not from this database's log".into()));
             };
             end = end.max(position.lsn);
@@ -45,7 +45,7 @@ impl Gate {
 }
 
 /// Returns once a standby has replayed the log up to `end`, or a primary shows each of the transactions.
-pub async fn wait_until_visible(loads: &Session, end: Lsn, xids: &[u32]) -> Result<(), Problem> {
+pub async fn wait_until_visible(loads: &PostgresSession, end: Lsn, xids: &[u32]) -> Result<(), Problem> {
     let mut tries = 0_u32;
     loop {
         let progress = loads.text(PROGRESS).await?;

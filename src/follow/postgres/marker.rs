@@ -2,7 +2,7 @@
 //! asynchronous commits, and the stream may never reach the inserted one while a transaction is open.
 
 use super::position::Lsn;
-use super::session::Session;
+use super::session::PostgresSession;
 use crate::follow::log::Problem;
 
 const PREFIX: &str = "cachegate";
@@ -18,7 +18,7 @@ impl Markers {
         Self { address: format!("{:032x} ", fastrand::u128(..)) }
     }
 
-    pub async fn write(&self, primary: &Session, id: u64) -> Result<(), Problem> {
+    pub async fn write(&self, primary: &PostgresSession, id: u64) -> Result<(), Problem> {
         write(primary, &format!("{}{id}", self.address)).await.map(drop)
     }
 
@@ -30,11 +30,11 @@ impl Markers {
 }
 
 /// Returns a place after all that has committed, which the stream and every standby will reach.
-pub async fn write_unaddressed(primary: &Session) -> Result<Lsn, Problem> {
+pub async fn write_unaddressed(primary: &PostgresSession) -> Result<Lsn, Problem> {
     write(primary, "").await
 }
 
-async fn write(primary: &Session, content: &str) -> Result<Lsn, Problem> {
+async fn write(primary: &PostgresSession, content: &str) -> Result<Lsn, Problem> {
     // `local` flushes the log, without which it is not streamed, and waits for no standby.
     let sql = format!(
         "BEGIN; SET LOCAL synchronous_commit = local; \

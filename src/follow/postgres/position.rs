@@ -1,6 +1,6 @@
 //! Places in the log, and their text.
 
-use super::requirements::Facts;
+use super::requirements::ServerFacts;
 use crate::follow::catalog::Catalog;
 use crate::follow::log::{LogPosition, Problem};
 use std::fmt;
@@ -26,15 +26,15 @@ impl fmt::Display for Lsn {
 
 /// What a position was read from.
 #[derive(Clone, Copy)]
-pub struct Source {
+pub struct PositionSource {
     /// A hash of the server, its timeline, the database and the publication. A position holds only where it is equal.
     pub log: u64,
     /// A hash of the tables that were followed.
     pub tables: u64,
 }
 
-impl Source {
-    pub fn new(history: &str, facts: &Facts, catalog: &Catalog) -> Self {
+impl PositionSource {
+    pub fn new(history: &str, facts: &ServerFacts, catalog: &Catalog) -> Self {
         let log = format!("{history} {} {:?}", facts.database, facts.publication_version);
         let tables: Vec<_> = catalog.tables.iter().flat_map(|table| table.digest.to_be_bytes()).collect();
         Self { log: xxh3_64(log.as_bytes()), tables: xxh3_64(&tables) }
@@ -42,16 +42,16 @@ impl Source {
 }
 
 #[derive(Clone, Copy)]
-pub struct Position {
-    pub source: Source,
+pub struct WalPosition {
+    pub source: PositionSource,
     pub lsn: Lsn,
 }
 
-impl Position {
+impl WalPosition {
     pub fn parse(text: &LogPosition) -> Option<Self> {
         let mut words = text.0.splitn(3, ' ');
         let mut hash = || u64::from_str_radix(words.next()?, 16).ok();
-        let source = Source { log: hash()?, tables: hash()? };
+        let source = PositionSource { log: hash()?, tables: hash()? };
         Some(Self { source, lsn: Lsn::parse(words.next()?).ok()? })
     }
 

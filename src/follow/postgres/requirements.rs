@@ -1,7 +1,7 @@
 //! What a server must be like to be followed, and how to mend it.
 
-use super::session::Session;
-use super::slot::Slot;
+use super::session::PostgresSession;
+use super::slot::ReplicationSlot;
 use crate::follow::log::Problem;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
@@ -15,7 +15,7 @@ const SYNCHRONY: &str = "current_setting('synchronous_standby_names') AS standby
 
 /// About the server at `follow.url`.
 #[derive(Deserialize)]
-pub struct Facts {
+pub struct ServerFacts {
     pub database: String,
     /// `None` if there is no such publication.
     pub publication_version: Option<String>,
@@ -34,9 +34,13 @@ pub struct Facts {
     synchrony: Synchrony,
 }
 
-impl Facts {
-    pub async fn read(primary: &Session, publication: &str, slot: Option<&Slot>) -> Result<Self, Problem> {
-        let (publication, slot) = (escape_literal(publication), escape_literal(slot.map_or("", Slot::name)));
+impl ServerFacts {
+    pub async fn read(
+        primary: &PostgresSession,
+        publication: &str,
+        slot: Option<&ReplicationSlot>,
+    ) -> Result<Self, Problem> {
+        let (publication, slot) = (escape_literal(publication), escape_literal(slot.map_or("", ReplicationSlot::name)));
         // Amazon RDS grants a role in place of the attribute.
         let sql = format!(
             "SELECT ({DATABASE}) AS database, {SYNCHRONY},
@@ -112,7 +116,7 @@ impl Facts {
     }
 
     /// The gate compares transactions and positions, which mean nothing on another server.
-    pub async fn difference_from(&self, loads: &Session) -> Result<Option<Problem>, Problem> {
+    pub async fn difference_from(&self, loads: &PostgresSession) -> Result<Option<Problem>, Problem> {
         let differs = loads.text(DATABASE).await? != self.database;
         let problem = "`follow.url` is another database than the origin's `url`: set it to the same one, or to the \
             primary of which that is a physical standby";
@@ -143,7 +147,7 @@ impl Synchrony {
 }
 
 /// The setting may change without a restart.
-pub async fn refuse_synchronous(primary: &Session) -> Result<(), Problem> {
+pub async fn refuse_synchronous(primary: &PostgresSession) -> Result<(), Problem> {
     let synchrony: Synchrony = primary.row(&format!("SELECT {SYNCHRONY}")).await?;
     synchrony.problem().map_or(Ok(()), Err)
 }

@@ -1,6 +1,6 @@
 //! The user's own functions, operators and casts, which may read tables that a query does not name.
 
-use super::session::Session;
+use super::session::PostgresSession;
 use crate::follow::catalog::Name;
 use crate::follow::log::Problem;
 use postgres_protocol::escape::escape_literal;
@@ -15,7 +15,7 @@ const IS_OF_EXTENSION: &str =
     "EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')";
 
 /// Any overload counts, except an extension's immutable one: citext, for one, adds a `max` and a `replace`.
-pub async fn is_user_function(loads: &Session, name: &Name) -> Result<bool, Problem> {
+pub async fn is_user_function(loads: &PostgresSession, name: &Name) -> Result<bool, Problem> {
     let schema = name.schema.as_deref().map_or("ANY(current_schemas(true))".into(), escape_literal);
     let sql = format!(
         "SELECT EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
@@ -27,7 +27,7 @@ pub async fn is_user_function(loads: &Session, name: &Name) -> Result<bool, Prob
 }
 
 /// As `Catalog::user_operators`. An implicit cast leaves no sign in a query, so it counts for every one.
-pub async fn user_operators(loads: &Session) -> Result<BTreeMap<String, String>, Problem> {
+pub async fn user_operators(loads: &PostgresSession) -> Result<BTreeMap<String, String>, Problem> {
     #[derive(Deserialize)]
     struct Found {
         sign: String,

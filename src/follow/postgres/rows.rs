@@ -1,7 +1,7 @@
 //! From `pgoutput`'s tuples to rows of the catalog's tables.
 
 use super::frames::{take_counted, take_text};
-use crate::follow::catalog::{Column, Kind, TableId};
+use crate::follow::catalog::{Column, DatumKind, TableId};
 use crate::follow::log::{Datum, RowChange};
 use bytes::Buf;
 use xxhash_rust::xxh3::xxh3_128;
@@ -24,10 +24,10 @@ pub fn listed_columns(mut bytes: &[u8]) -> Option<Vec<Listed<'_>>> {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct ColumnPlace {
     /// Among the table's columns.
     index: usize,
-    kind: Kind,
+    kind: DatumKind,
     is_in_old_rows: bool,
 }
 
@@ -36,7 +36,7 @@ pub struct Layout {
     table: TableId,
     width: usize,
     /// For each value of a tuple.
-    places: Vec<Option<Place>>,
+    places: Vec<Option<ColumnPlace>>,
 }
 
 impl Layout {
@@ -46,7 +46,7 @@ impl Layout {
         for (index, (column, type_oid)) in columns.iter().zip(types).enumerate() {
             if !column.is_generated {
                 let is_it = |other: &Listed<'_>| other.name == column.name.as_bytes() && other.type_oid == *type_oid;
-                let place = Place { index, kind: column.kind, is_in_old_rows: column.is_in_old_rows };
+                let place = ColumnPlace { index, kind: column.kind, is_in_old_rows: column.is_in_old_rows };
                 places[listed.iter().position(is_it)?] = Some(place);
             }
         }
@@ -88,7 +88,7 @@ impl Layout {
     }
 
     /// `unchanged` gives a TOASTed value that an update left alone, which is not sent.
-    fn row(&self, bytes: &mut &[u8], unchanged: impl Fn(&Place) -> Datum) -> Option<Vec<Datum>> {
+    fn row(&self, bytes: &mut &[u8], unchanged: impl Fn(&ColumnPlace) -> Datum) -> Option<Vec<Datum>> {
         if usize::from(bytes.try_get_u16().ok()?) != self.places.len() {
             return None;
         }
@@ -109,17 +109,17 @@ impl Layout {
 }
 
 /// `None` for a value that its kind cannot hold, such as a numeric's NaN.
-fn datum(kind: Kind, text: &[u8]) -> Option<Datum> {
+fn datum(kind: DatumKind, text: &[u8]) -> Option<Datum> {
     Some(match kind {
-        Kind::Int => Datum::Int(std::str::from_utf8(text).ok()?.parse().ok()?),
-        Kind::Bool => Datum::Int((text == b"t").into()),
-        Kind::Text => Datum::Text(std::str::from_utf8(text).ok()?.into()),
-        Kind::Bytes => {
+        DatumKind::Int => Datum::Int(std::str::from_utf8(text).ok()?.parse().ok()?),
+        DatumKind::Bool => Datum::Int((text == b"t").into()),
+        DatumKind::Text => Datum::Text(std::str::from_utf8(text).ok()?.into()),
+        DatumKind::Bytes => {
             let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
             let (pairs, _) = text.strip_prefix(b"\\x")?.as_chunks();
             let bytes = pairs.iter().map(|&[high, low]| Some((digit(high)? << 4) | digit(low)?));
             Datum::Bytes(bytes.collect::<Option<_>>()?)
         }
-        Kind::Other => Datum::Opaque(xxh3_128(text)),
+        DatumKind::Other => Datum::Opaque(xxh3_128(text)),
     })
 }

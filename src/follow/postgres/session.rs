@@ -9,13 +9,13 @@ use tokio::sync::Mutex;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Session {
+pub struct PostgresSession {
     server: Arc<PostgresServer>,
     /// Taken out while it is used, so that a cancelled question leaves no answer behind for the next.
     idle: Mutex<Option<PostgresConnection>>,
 }
 
-impl Session {
+impl PostgresSession {
     pub fn new(server: &Arc<PostgresServer>) -> Self {
         Self { server: server.clone(), idle: Mutex::new(None) }
     }

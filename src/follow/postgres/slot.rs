@@ -1,8 +1,8 @@
 //! The replication slot, for which the server keeps its log.
 
-use super::client::Client;
+use super::client::ReplicationClient;
 use super::position::Lsn;
-use super::session::Session;
+use super::session::PostgresSession;
 use crate::follow::log::Problem;
 use crate::origin::PostgresServer;
 use serde::Deserialize;
@@ -15,26 +15,26 @@ const WAIT_FOR_HOLDER: Duration = Duration::from_secs(8);
 const POLL_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
-pub struct Slot {
+pub struct ReplicationSlot {
     name: String,
     is_temporary: bool,
 }
 
 #[derive(Deserialize)]
-pub struct State {
+pub struct SlotState {
     pub retained_bytes: Option<u64>,
     holder: Option<u32>,
     /// From where it can stream. `None` once the server has given up on it.
     confirmed: Option<String>,
 }
 
-impl State {
+impl SlotState {
     fn kept_from(&self) -> Option<Lsn> {
         Lsn::parse(self.confirmed.as_ref()?).ok()
     }
 }
 
-impl Slot {
+impl ReplicationSlot {
     /// Names are server-wide, and have at most 63 small letters, digits and underscores. The hash tells apart what that
     /// blurs.
     pub fn lasting(fleet: &str, loads: &PostgresServer, publication: &str) -> Self {
@@ -55,7 +55,11 @@ impl Slot {
     }
 
     /// Makes the slot unless a sound one exists. Returns from where an existing one can stream.
-    pub async fn prepare(&self, primary: &Session, client: &mut Client) -> Result<Option<Lsn>, Problem> {
+    pub async fn prepare(
+        &self,
+        primary: &PostgresSession,
+        client: &mut ReplicationClient,
+    ) -> Result<Option<Lsn>, Problem> {
         let name = &self.name;
         if let Some(state) = self.state_once_free(primary).await? {
             if let Some(kept_from) = state.kept_from() {
@@ -74,8 +78,8 @@ impl Slot {
     /// Starts the stream of the transactions that commit from `start` on.
     pub async fn start(
         &self,
-        primary: &Session,
-        client: &mut Client,
+        primary: &PostgresSession,
+        client: &mut ReplicationClient,
         start: Lsn,
         publication: &str,
     ) -> Result<(), Problem> {
@@ -90,7 +94,7 @@ impl Slot {
         }
     }
 
-    pub async fn state(&self, primary: &Session) -> Result<Option<State>, Problem> {
+    pub async fn state(&self, primary: &PostgresSession) -> Result<Option<SlotState>, Problem> {
         let sql = format!(
             "SELECT active_pid AS holder, CASE WHEN wal_status <> 'lost' THEN confirmed_flush_lsn END AS confirmed,
                 abs(pg_current_wal_insert_lsn() - restart_lsn)::int8 AS retained_bytes
@@ -101,7 +105,7 @@ impl Slot {
     }
 
     /// A holder that still answers is left alone: it may be another fleet's, and the two would end each other forever.
-    async fn state_once_free(&self, primary: &Session) -> Result<Option<State>, Problem> {
+    async fn state_once_free(&self, primary: &PostgresSession) -> Result<Option<SlotState>, Problem> {
         let deadline = Instant::now() + WAIT_FOR_HOLDER;
         loop {
             let state = self.state(primary).await?;

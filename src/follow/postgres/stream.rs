@@ -1,7 +1,7 @@
 //! The task behind an open log. It reads the stream, reports to the server, and polls for what the stream omits.
 
-use super::LogControl;
-use super::client::{Client, Sender, unexpected};
+use super::WalControl;
+use super::client::{ReplicationClient, Sender, unexpected};
 use super::decoder::Decoder;
 use super::digest::CatalogWatch;
 use super::frames::{Frames, ServerError};
@@ -26,15 +26,15 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 /// 2000-01-01, from which the protocol counts, since 1970.
 const EPOCH: Duration = Duration::from_secs(946_684_800);
 
-type Batch = Result<Vec<Event>, Problem>;
+type EventBatch = Result<Vec<Event>, Problem>;
 
 pub fn start(
-    client: Client,
+    client: ReplicationClient,
     decoder: Decoder,
     watch: CatalogWatch,
-    control: Arc<LogControl>,
+    control: Arc<WalControl>,
     is_stuck: Arc<AtomicBool>,
-) -> BoxStream<'static, Batch> {
+) -> BoxStream<'static, EventBatch> {
     let (batches, receiver) = mpsc::channel(BATCHES_AHEAD);
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
         let reader = Reader { frames: client.frames, decoder, is_stuck };
@@ -48,7 +48,7 @@ pub fn start(
         };
         let _ = batches.send(Err(problem)).await;
     }));
-    let next = |(mut receiver, task): (mpsc::Receiver<Batch>, AbortOnDropHandle<()>)| async move {
+    let next = |(mut receiver, task): (mpsc::Receiver<EventBatch>, AbortOnDropHandle<()>)| async move {
         let batch = receiver.recv().await?;
         Some((batch, (receiver, task)))
     };
@@ -62,7 +62,7 @@ struct Reader {
 }
 
 impl Reader {
-    async fn run(mut self, watch: &CatalogWatch, batches: &mpsc::Sender<Batch>) -> Result<Infallible, Problem> {
+    async fn run(mut self, watch: &CatalogWatch, batches: &mpsc::Sender<EventBatch>) -> Result<Infallible, Problem> {
         loop {
             self.frames.wait(LONGEST_SILENCE).await?;
             let events = self.decode_buffered()?;
@@ -77,7 +77,7 @@ impl Reader {
         }
     }
 
-    fn decode_buffered(&mut self) -> Batch {
+    fn decode_buffered(&mut self) -> EventBatch {
         let mut events = Vec::new();
         while events.len() < EVENTS_IN_BATCH
             && !ends_in_barrier(&events)
@@ -106,7 +106,7 @@ fn ends_in_barrier(events: &[Event]) -> bool {
 }
 
 /// It goes on while events are not taken, so the server ends only a follower that is paused or cut off.
-async fn report(mut sender: Sender, control: &LogControl) -> Result<Infallible, Problem> {
+async fn report(mut sender: Sender, control: &WalControl) -> Result<Infallible, Problem> {
     loop {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH + EPOCH).unwrap_or_default();
         let mut status = vec![b'r'];
@@ -128,7 +128,7 @@ async fn poll_catalog(watch: &CatalogWatch) -> Result<Infallible, Problem> {
     }
 }
 
-async fn poll_primary(control: &LogControl) -> Result<Infallible, Problem> {
+async fn poll_primary(control: &WalControl) -> Result<Infallible, Problem> {
     loop {
         control.poll_primary().await?;
         tokio::time::sleep(POLL_EVERY).await;

@@ -1,8 +1,8 @@
 //! One table with its partitions and heirs: its columns, and whether the log has its changes.
 
-use super::digest::Scope;
-use super::session::Session;
-use crate::follow::catalog::{Column, Kind, Table};
+use super::digest::DigestScope;
+use super::session::PostgresSession;
+use crate::follow::catalog::{Column, DatumKind, Table};
 use crate::follow::log::Problem;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
@@ -62,30 +62,30 @@ struct Attribute {
 }
 
 impl Attribute {
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> DatumKind {
         // A numeric's modifier is 4 more than its precision and scale, of 16 bits each.
         let has_no_fraction = self.modifier >= 4 && (self.modifier - 4) & 0xffff == 0;
         match self.base_name.as_str() {
-            _ if self.is_enum => Kind::Text,
-            "int2" | "int4" | "int8" | "oid" => Kind::Int,
-            "numeric" if has_no_fraction => Kind::Int,
-            "bool" => Kind::Bool,
-            "text" | "varchar" | "bpchar" | "name" | "citext" | "uuid" | "date" => Kind::Text,
-            "bytea" => Kind::Bytes,
-            _ => Kind::Other,
+            _ if self.is_enum => DatumKind::Text,
+            "int2" | "int4" | "int8" | "oid" => DatumKind::Int,
+            "numeric" if has_no_fraction => DatumKind::Int,
+            "bool" => DatumKind::Bool,
+            "text" | "varchar" | "bpchar" | "name" | "citext" | "uuid" | "date" => DatumKind::Text,
+            "bytea" => DatumKind::Bytes,
+            _ => DatumKind::Other,
         }
     }
 }
 
-pub struct Description {
+pub struct TableDescription {
     oid: u32,
     own: Part,
     descendants: Vec<Part>,
     attributes: Vec<Attribute>,
 }
 
-impl Description {
-    pub async fn read(loads: &Session, oid: u32, scope: &Scope) -> Result<Self, Problem> {
+impl TableDescription {
+    pub async fn read(loads: &PostgresSession, oid: u32, scope: &DigestScope) -> Result<Self, Problem> {
         let mut parts = loads.rows(&parts_sql(oid, scope)).await?.into_iter();
         let own = parts.next().ok_or_else(|| Problem("a table was dropped while it was looked up".into()))?;
         Ok(Self { oid, own, descendants: parts.collect(), attributes: loads.rows(&attributes_sql(oid)).await? })
@@ -110,9 +110,9 @@ impl Description {
     }
 
     /// What its digest covers.
-    pub fn scope(&self, other: &Scope) -> Scope {
+    pub fn scope(&self, other: &DigestScope) -> DigestScope {
         let types = self.attributes.iter().flat_map(|column| [column.base_oid, column.element_oid]).collect();
-        Scope { relations: self.storage().relations, types, publication: other.publication.clone(), ..*other }
+        DigestScope { relations: self.storage().relations, types, publication: other.publication.clone(), ..*other }
     }
 
     pub fn table(&self, digest: u64, publication: &str) -> Table {
@@ -180,7 +180,7 @@ impl Description {
 }
 
 /// The table itself comes first.
-fn parts_sql(oid: u32, scope: &Scope) -> String {
+fn parts_sql(oid: u32, scope: &DigestScope) -> String {
     let publication = escape_literal(&scope.publication);
     let (is_schema_published, is_filtered) = if scope.has_publication_filters {
         (

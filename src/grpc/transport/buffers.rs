@@ -27,7 +27,7 @@ struct State {
     outgoing: Vec<u8>,
 }
 
-pub struct Gathered {
+pub struct GatheredBytes {
     pub bytes: Vec<u8>,
     /// h2 may have more to write.
     pub is_full: bool,
@@ -49,9 +49,9 @@ impl Buffers {
         Poll::Ready(Ok(state.incoming.len()))
     }
 
-    pub fn take_gathered(&self) -> Gathered {
+    pub fn take_gathered(&self) -> GatheredBytes {
         let bytes = std::mem::take(&mut self.0.lock().outgoing);
-        Gathered { is_full: bytes.len() == WRITE_PER_TURN, bytes }
+        GatheredBytes { is_full: bytes.len() == WRITE_PER_TURN, bytes }
     }
 }
 

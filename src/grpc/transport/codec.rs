@@ -27,20 +27,20 @@ const HEAD_BYTES: usize = 40;
 /// A reply of `CacheService`. Those of the invalidations have no results.
 #[derive(Default)]
 pub struct Results {
-    pub shape: Shape,
+    pub shape: ReplyShape,
     /// Only those of a MultiGet are ever errors.
     pub results: SmallVec<[KeyResult; 1]>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Shape {
+pub enum ReplyShape {
     #[default]
     Get,
     BatchGet,
     MultiGet,
 }
 
-impl Shape {
+impl ReplyShape {
     /// Of what `put_head` writes, and the JSON after it.
     pub fn size(self, result: &KeyResult) -> usize {
         let size = match result {
@@ -179,7 +179,7 @@ mod tests {
     use pb::multi_get_result::Outcome;
     use std::time::Duration;
 
-    fn encode(result: KeyResult, shape: Shape) -> Vec<u8> {
+    fn encode(result: KeyResult, shape: ReplyShape) -> Vec<u8> {
         let mut bytes = Vec::new();
         shape.put_head(&result, &mut bytes);
         bytes.put(result.clone().ok().and_then(|answer| answer.json).unwrap_or_default());
@@ -198,9 +198,9 @@ mod tests {
                     Answer { json: found.then(|| json.clone().into()), tier, freshness, age, ..Answer::default() };
                 let (tier, freshness) = (pb::Tier::Fallback.into(), pb::Freshness::Unverified.into());
                 let expected = pb::GetResponse { found, json, tier, freshness, age_ms };
-                assert!(pb::GetResponse::decode(&*encode(Ok(answer.clone()), Shape::Get)).unwrap() == expected);
-                batch.extend(encode(Ok(answer.clone()), Shape::BatchGet));
-                multi.extend([Ok(answer), Err(Error::OriginDown)].map(|it| encode(it, Shape::MultiGet)).concat());
+                assert!(pb::GetResponse::decode(&*encode(Ok(answer.clone()), ReplyShape::Get)).unwrap() == expected);
+                batch.extend(encode(Ok(answer.clone()), ReplyShape::BatchGet));
+                multi.extend([Ok(answer), Err(Error::OriginDown)].map(|it| encode(it, ReplyShape::MultiGet)).concat());
                 outcomes.extend([Outcome::Answer(expected.clone()), Outcome::Failure(failure(Error::OriginDown))]);
                 results.push(expected);
             }

@@ -3,7 +3,7 @@
 //! A turn goes in stages: read, parse, run the calls, encode, write. All of them together overflow the CPU's
 //! instruction cache, so it pays to do one stage for many calls before the next.
 
-use super::buffers::{Buffers, Gathered};
+use super::buffers::{Buffers, GatheredBytes};
 use super::faults;
 use super::reply::{Piece, STREAM_BYTES};
 use super::stream::{self, Answering};
@@ -163,7 +163,7 @@ pub async fn pump(
         wakeup.due.store(false, SeqCst);
         http.poll(client, &activity, &waker, run);
 
-        let Gathered { bytes, is_full } = buffers.take_gathered();
+        let GatheredBytes { bytes, is_full } = buffers.take_gathered();
         let_others_catch_up(is_small && bytes.len() <= SMALL_WRITE).await;
         send(&mut socket, bytes, &account, &activity).await?;
         if matches!(http, Http2::Over) {

@@ -1,8 +1,8 @@
 //! Reply bodies, whose pieces count against their connection until they have left.
 
-use super::codec::{PREFIX_BYTES, Results, Shape};
+use super::codec::{PREFIX_BYTES, ReplyShape, Results};
 use crate::answer::KeyResult;
-use crate::inbound::{Account, Room};
+use crate::inbound::{Account, ReplyRoom};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use http_body::{Body, Frame};
 use std::pin::Pin;
@@ -19,17 +19,17 @@ pub const STREAM_BYTES: usize = 2 << 10;
 /// A reply that is encoded as the client takes it, its large rows shared with L1. tonic would first copy it whole.
 #[derive(Clone)]
 pub struct LargeReply {
-    shape: Shape,
+    shape: ReplyShape,
     prefix: Bytes,
     results: std::vec::IntoIter<KeyResult>,
     row: Bytes,
-    room: Arc<Room>,
+    room: Arc<ReplyRoom>,
 }
 
 impl LargeReply {
     /// With room, tonic gets an empty message, which `Reply::new` replaces.
     #[inline]
-    pub fn response_if_it_has(room: Option<Room>, reply: Results) -> Response<Results> {
+    pub fn response_if_it_has(room: Option<ReplyRoom>, reply: Results) -> Response<Results> {
         let Some(room) = room else { return Response::new(reply) };
         let Results { shape, results } = reply;
         let mut prefix = BytesMut::with_capacity(PREFIX_BYTES);
@@ -85,12 +85,12 @@ impl Reply {
 pub struct Piece {
     bytes: Bytes,
     length: usize,
-    room: Option<Arc<Room>>,
+    room: Option<Arc<ReplyRoom>>,
     account: Arc<Account>,
 }
 
 impl Piece {
-    fn new(bytes: Bytes, room: Option<Arc<Room>>, account: Arc<Account>) -> Self {
+    fn new(bytes: Bytes, room: Option<Arc<ReplyRoom>>, account: Arc<Account>) -> Self {
         let piece = Self { length: bytes.len(), bytes, room, account };
         piece.account.queued(piece.weight());
         piece

@@ -5,9 +5,9 @@ mod replication;
 pub use replication::connect as connect_for_binlog;
 
 use super::cause;
-use super::parameters::{self, Parameters, Refused, Rules};
-use super::relay::{Protocol, Relay, Target};
-use super::tls::{Mode, Spelling, Tls};
+use super::parameters::{self, ParameterRules, Parameters, Refused};
+use super::relay::{DatabaseProtocol, Relay, RelayTarget};
+use super::tls::{Mode, OriginTls, Spelling};
 use crate::config::Secret;
 use crate::origin::failure::Failure;
 use percent_encoding::percent_decode_str;
@@ -15,7 +15,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, Row};
 use std::time::Duration;
 
-const RULES: Rules = Rules {
+const RULES: ParameterRules = ParameterRules {
     honoured: &[
         &["ssl-mode", "sslmode"],
         &["ssl-ca", "sslca"],
@@ -74,7 +74,7 @@ pub struct Server {
     options: MySqlConnectOptions,
     /// The one in `options`, which does not give it back.
     password: Option<Secret>,
-    tls: Tls,
+    tls: OriginTls,
     /// What the certificate is for.
     name: String,
     /// The session's collation, where the URL names its three-byte twin.
@@ -86,7 +86,7 @@ impl Server {
         let url = parameters::parse_url(url)?;
         let parameters = Parameters::read(&url, &RULES)?;
         parameters.parsed::<usize>("statement-cache-capacity", "a number")?;
-        let tls = Tls::read(&parameters, &TLS)?;
+        let tls = OriginTls::read(&parameters, &TLS)?;
         if tls.has_ca_file() && parameters.get("socket").is_some() {
             return Err("`ssl-ca` is not supported with `socket`, which needs no TLS; leave one out".into());
         }
@@ -131,7 +131,8 @@ impl Server {
         if let Some(config) = self.tls.ca_file_config().await? {
             let (host, port) = (options.get_host(), options.get_port());
             let relay =
-                Relay::start(Target { protocol: Protocol::MySql, host, port, name: &self.name }, config).await?;
+                Relay::start(RelayTarget { protocol: DatabaseProtocol::MySql, host, port, name: &self.name }, config)
+                    .await?;
             let options = options.host(&relay.address.ip().to_string()).port(relay.address.port());
             let options = options.ssl_client_cert_from_pem(&relay.cert).ssl_client_key_from_pem(&relay.key);
             return relay.finish(options.ssl_mode(MySqlSslMode::Required).connect().await).await;

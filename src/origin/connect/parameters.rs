@@ -5,7 +5,7 @@ use sqlx::ConnectOptions;
 use url::Url;
 
 /// What one kind of database makes of each parameter.
-pub struct Rules {
+pub struct ParameterRules {
     /// The spellings of each one that takes effect. The first is the manual's.
     pub honoured: &'static [&'static [&'static str]],
     pub refused: &'static [Refused],
@@ -26,7 +26,7 @@ impl Refused {
     }
 }
 
-impl Rules {
+impl ParameterRules {
     fn spelling(&self, name: &str) -> Option<&'static str> {
         self.honoured.iter().find(|spellings| spellings.contains(&name)).map(|spellings| spellings[0])
     }
@@ -40,7 +40,7 @@ impl Rules {
 pub struct Parameters(Vec<(&'static str, String)>);
 
 impl Parameters {
-    pub fn read(url: &Url, rules: &Rules) -> Result<Self, String> {
+    pub fn read(url: &Url, rules: &ParameterRules) -> Result<Self, String> {
         let mut parameters = Self(Vec::new());
         for (name, value) in url.query_pairs() {
             // sqlx also takes one of PostgreSQL's settings as `options[NAME]=VALUE`.
@@ -68,7 +68,7 @@ impl Parameters {
     }
 
     /// Takes the environment's `variable` for `name`, unless the URL has that.
-    pub fn inherit(&mut self, variable: &str, name: &str, rules: &Rules) -> Result<(), String> {
+    pub fn inherit(&mut self, variable: &str, name: &str, rules: &ParameterRules) -> Result<(), String> {
         let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) else { return Ok(()) };
         if let Some(spelling) = rules.spelling(name) {
             self.0.insert(0, (spelling, value));

@@ -6,8 +6,8 @@ mod socket;
 
 pub use socket::Login;
 
-use super::relay::{Protocol, Relay, Target};
-use super::tls::{Mode, Tls};
+use super::relay::{DatabaseProtocol, Relay, RelayTarget};
+use super::tls::{Mode, OriginTls};
 use super::{cause, parameters};
 use crate::config::{SEVERAL_HOSTS, Secret};
 use crate::origin::driver::postgres::PostgresConnection;
@@ -24,7 +24,7 @@ pub struct Server {
     /// The same without the URL's `options`, for a pooler that takes none.
     bare_options: PgConnectOptions,
     settings: Settings,
-    tls: Tls,
+    tls: OriginTls,
     /// Where to connect, in place of what the host resolves to.
     hostaddr: Option<String>,
 }
@@ -33,7 +33,7 @@ impl Server {
     pub fn parse(url: &str, password: Option<&Secret>) -> Result<Self, String> {
         let url = parameters::parse_url(url)?;
         let parameters = rules::read(&url)?;
-        let mut tls = Tls::read(&parameters, &rules::TLS)?;
+        let mut tls = OriginTls::read(&parameters, &rules::TLS)?;
         let mut bare_url = url.clone();
         let kept = url.query_pairs().filter(|(name, _)| !name.starts_with("options"));
         bare_url.query_pairs_mut().clear().extend_pairs(kept);
@@ -43,7 +43,7 @@ impl Server {
         }
         // PostgreSQL has no TLS on a socket file, so psql too asks for none there.
         if options.get_socket().is_some() || options.get_host().starts_with('/') {
-            tls = Tls::off();
+            tls = OriginTls::off();
         }
         let settings = Settings::read(options.get_options().unwrap_or_default())?;
         Ok(Self { options, bare_options, settings, tls, hostaddr: parameters.get("hostaddr").map(str::to_owned) })
@@ -102,7 +102,8 @@ impl Server {
         if let Some(config) = self.tls.ca_file_config().await? {
             let (name, port) = (options.get_host(), options.get_port());
             let host = self.hostaddr.as_deref().unwrap_or(name);
-            let relay = Relay::start(Target { protocol: Protocol::Postgres, host, port, name }, config).await?;
+            let relay =
+                Relay::start(RelayTarget { protocol: DatabaseProtocol::Postgres, host, port, name }, config).await?;
             let options = options.hostaddr(relay.address.ip()).port(relay.address.port());
             let options = options.ssl_client_cert_from_pem(&relay.cert).ssl_client_key_from_pem(&relay.key);
             return relay.finish(options.ssl_mode(PgSslMode::Require).connect().await).await;

@@ -17,13 +17,13 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Clone, Copy)]
-pub enum Protocol {
+pub enum DatabaseProtocol {
     MySql,
     Postgres,
 }
 
-pub struct Target<'a> {
-    pub protocol: Protocol,
+pub struct RelayTarget<'a> {
+    pub protocol: DatabaseProtocol,
     pub host: &'a str,
     pub port: u16,
     /// What the certificate is for.
@@ -40,7 +40,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub async fn start(target: Target<'_>, config: ClientConfig) -> io::Result<Self> {
+    pub async fn start(target: RelayTarget<'_>, config: ClientConfig) -> io::Result<Self> {
         let name = ServerName::try_from(without_brackets(target.name).to_owned()).map_err(io::Error::other)?;
         let mut server = TcpStream::connect((without_brackets(target.host), target.port)).await?;
         server.set_nodelay(true)?;
@@ -93,15 +93,15 @@ fn acceptor(own: &rcgen::CertifiedKey<rcgen::KeyPair>) -> Result<TlsAcceptor, sq
 }
 
 /// Passes on the two messages that come before TLS. If the server has no TLS, sqlx says so and hangs up.
-async fn agree_on_tls(protocol: Protocol, driver: &mut TcpStream, server: &mut TcpStream) -> io::Result<()> {
+async fn agree_on_tls(protocol: DatabaseProtocol, driver: &mut TcpStream, server: &mut TcpStream) -> io::Result<()> {
     match protocol {
         // The request for TLS, then yes or no.
-        Protocol::Postgres => {
+        DatabaseProtocol::Postgres => {
             pass(8, driver, server).await?;
             pass(1, server, driver).await?;
         }
         // The greeting, then the request for TLS.
-        Protocol::MySql => {
+        DatabaseProtocol::MySql => {
             pass_mysql_packet(server, driver).await?;
             pass_mysql_packet(driver, server).await?;
         }
@@ -133,7 +133,7 @@ mod tests {
         let port = listener.local_addr().unwrap().port();
         let config = ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions().unwrap();
         let config = config.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
-        let target = Target { protocol: Protocol::Postgres, host: "127.0.0.1", port, name: "localhost" };
+        let target = RelayTarget { protocol: DatabaseProtocol::Postgres, host: "127.0.0.1", port, name: "localhost" };
         let relay = Relay::start(target, config).await.unwrap();
         let (mut server, _) = listener.accept().await.unwrap();
         server.write_all(b"S").await.unwrap();

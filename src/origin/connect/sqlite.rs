@@ -1,10 +1,10 @@
 //! The URL of a SQLite file.
 
-use super::parameters::{Parameters, Refused, Rules, parse_url};
+use super::parameters::{ParameterRules, Parameters, Refused, parse_url};
 use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 
-const RULES: Rules = Rules {
+const RULES: ParameterRules = ParameterRules {
     honoured: &[&["vfs"]],
     refused: &[
         Refused { names: &["mode"], unless: &["ro"], advice: "the gateway only reads a file; write `mode=ro`" },

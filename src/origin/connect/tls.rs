@@ -42,7 +42,7 @@ impl Spelling {
     }
 }
 
-pub struct Tls {
+pub struct OriginTls {
     pub mode: Mode,
     /// In place of the system's roots.
     ca: Option<PemFile>,
@@ -50,7 +50,7 @@ pub struct Tls {
     client: Option<(PemFile, PemFile)>,
 }
 
-impl Tls {
+impl OriginTls {
     pub fn read(parameters: &Parameters, spelling: &Spelling) -> Result<Self, String> {
         let file = |parameter| {
             let path = parameters.get(parameter).filter(|path| !path.is_empty())?;

@@ -1,6 +1,6 @@
 //! A connection to any of the three databases.
 
-use super::rows::{Outcome, Sink, first_row};
+use super::rows::{QueryOutcome, Sink, first_row};
 use super::types::{Argument, Description};
 use super::{mysql, postgres, sqlite};
 use crate::origin::failure::Failure;
@@ -24,7 +24,7 @@ impl Connection {
         }
     }
 
-    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> QueryOutcome {
         match self {
             Self::MySql(connection) => mysql::run(connection, sql, arguments, sink).await,
             Self::Postgres(connection) => connection.run(sql, arguments, sink).await,

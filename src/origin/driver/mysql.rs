@@ -1,7 +1,7 @@
 //! MySQL and MariaDB. Values are read from the binary protocol, since sqlx's types refuse zero dates and lose digits.
 
-use super::rows::{Decoder, Outcome, Sink, bound, stream, unreadable};
-use super::types::{Argument, Class, Column, Description, Reading, Type};
+use super::rows::{ColumnDecoder, QueryOutcome, Sink, bound, stream, unreadable};
+use super::types::{Argument, ColumnReading, Description, ResultColumn, Type, TypeClass};
 use crate::origin::cell::{Cell, date_text, time_text};
 use crate::origin::failure::Failure;
 use bytes::Buf;
@@ -16,8 +16,8 @@ pub async fn describe(connection: &mut MySqlConnection, sql: &str) -> Result<Des
     let columns = statement.columns().iter().map(|column| {
         let format = Format::of(column.type_info());
         let kind = Type { name: column.type_info().name().into(), class: class(column.type_info()) };
-        let reading = format.map_or_else(Reading::Through, |_| Reading::Direct);
-        Column { name: column.name().into(), kind, reading, has_binary_form: true }
+        let reading = format.map_or_else(ColumnReading::Through, |_| ColumnReading::Direct);
+        ResultColumn { name: column.name().into(), kind, reading, has_binary_form: true }
     });
     Ok(Description { columns: columns.collect(), parameters: Vec::new() })
 }
@@ -27,21 +27,21 @@ pub async fn run(
     sql: &Arc<str>,
     arguments: &[Argument<'_>],
     sink: &mut impl Sink,
-) -> Outcome {
+) -> QueryOutcome {
     stream::<Field, _>(connection.fetch_many(bound!(sql, arguments, u64::from)), sink).await
 }
 
-fn class(kind: &MySqlTypeInfo) -> Class {
+fn class(kind: &MySqlTypeInfo) -> TypeClass {
     match (kind.name(), Format::of(kind)) {
-        ("NULL", _) => Class::Any,
-        ("DECIMAL", _) => Class::Decimal,
-        ("YEAR" | "BIT" | "FLOAT" | "DOUBLE", _) => Class::OtherNumber,
-        ("ENUM", _) => Class::Enum,
-        ("SET", _) => Class::Other,
-        (_, Ok(Format::Signed | Format::Unsigned)) => Class::Integer,
-        (_, Ok(Format::Text)) => Class::Text,
-        (_, Ok(Format::Binary)) => Class::Binary,
-        _ => Class::Other,
+        ("NULL", _) => TypeClass::Any,
+        ("DECIMAL", _) => TypeClass::Decimal,
+        ("YEAR" | "BIT" | "FLOAT" | "DOUBLE", _) => TypeClass::OtherNumber,
+        ("ENUM", _) => TypeClass::Enum,
+        ("SET", _) => TypeClass::Other,
+        (_, Ok(Format::Signed | Format::Unsigned)) => TypeClass::Integer,
+        (_, Ok(Format::Text)) => TypeClass::Text,
+        (_, Ok(Format::Binary)) => TypeClass::Binary,
+        _ => TypeClass::Other,
     }
 }
 
@@ -87,7 +87,7 @@ impl Format {
 
 struct Field(usize, Format);
 
-impl Decoder for Field {
+impl ColumnDecoder for Field {
     type Row = MySqlRow;
 
     fn for_row(row: &MySqlRow) -> Result<Vec<(&str, Self)>, Failure> {

@@ -2,8 +2,8 @@
 
 mod format;
 
-use super::rows::{Decoder, Outcome, Sink, bound, first_row, is_finished, stream, unreadable};
-use super::types::{Argument, Class, Column, Description, Reading, Type};
+use super::rows::{ColumnDecoder, QueryOutcome, Sink, bound, first_row, is_finished, stream, unreadable};
+use super::types::{Argument, ColumnReading, Description, ResultColumn, Type, TypeClass};
 use crate::config::Driver;
 use crate::origin::cell::Cell;
 use crate::origin::failure::Failure;
@@ -57,21 +57,21 @@ impl PostgresConnection {
         Ok(Description { columns, parameters })
     }
 
-    async fn describe_column(&mut self, column: &PgColumn) -> Result<Column, Failure> {
+    async fn describe_column(&mut self, column: &PgColumn) -> Result<ResultColumn, Failure> {
         let kind = column.type_info();
         let reading = match (Format::of(kind), kind.kind()) {
-            (Some(_), _) => Reading::Direct,
-            (None, PgTypeKind::Array(_)) => Reading::AsTextArray,
-            (None, _) => Reading::AsText,
+            (Some(_), _) => ColumnReading::Direct,
+            (None, PgTypeKind::Array(_)) => ColumnReading::AsTextArray,
+            (None, _) => ColumnReading::AsText,
         };
-        let has_binary_form = reading == Reading::Direct || {
+        let has_binary_form = reading == ColumnReading::Direct || {
             let oids = base_types(kind).join(", ");
             self.ask(&format!("SELECT 1 FROM pg_catalog.pg_type WHERE oid IN ({oids}) AND typsend = 0"))
                 .await?
                 .is_empty()
         };
         let kind = Type { name: kind.name().into(), class: class(kind) };
-        Ok(Column { name: column.name().into(), kind, reading, has_binary_form })
+        Ok(ResultColumn { name: column.name().into(), kind, reading, has_binary_form })
     }
 
     pub async fn ask(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
@@ -81,7 +81,7 @@ impl PostgresConnection {
         row
     }
 
-    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> QueryOutcome {
         self.begin().await?;
         let query = bound!(sql, arguments, |int: u64| int.to_string()).persistent(self.begin.is_none());
         let outcome = stream::<Field, _>(self.connection.fetch_many(query), sink).await;
@@ -117,32 +117,33 @@ fn base_types(kind: &PgTypeInfo) -> Vec<String> {
     }
 }
 
-fn class(kind: &PgTypeInfo) -> Class {
+fn class(kind: &PgTypeInfo) -> TypeClass {
     match (kind.kind(), Format::of(kind)) {
-        (PgTypeKind::Enum(_), _) => Class::Enum,
-        (_, Some(Format::Int)) => Class::Integer,
-        (_, Some(Format::Numeric)) => Class::Decimal,
-        (_, Some(Format::Oid | Format::Float | Format::Double)) => Class::OtherNumber,
-        (_, Some(Format::Text)) => Class::Text,
-        (_, Some(Format::Uuid)) => Class::Uuid,
-        (_, Some(Format::Binary)) => Class::Binary,
-        _ => Class::Other,
+        (PgTypeKind::Enum(_), _) => TypeClass::Enum,
+        (_, Some(Format::Int)) => TypeClass::Integer,
+        (_, Some(Format::Numeric)) => TypeClass::Decimal,
+        (_, Some(Format::Oid | Format::Float | Format::Double)) => TypeClass::OtherNumber,
+        (_, Some(Format::Text)) => TypeClass::Text,
+        (_, Some(Format::Uuid)) => TypeClass::Uuid,
+        (_, Some(Format::Binary)) => TypeClass::Binary,
+        _ => TypeClass::Other,
     }
 }
 
 /// `sql`, with the text form of each column that has no `Format`. sqlx always asks for binary results, and only the
 /// server knows every type. `label` names a column that `sql` has beyond `columns`.
-pub fn with_text_forms(sql: Arc<str>, columns: &[Column], label: Option<&str>) -> Arc<str> {
+pub fn with_text_forms(sql: Arc<str>, columns: &[ResultColumn], label: Option<&str>) -> Arc<str> {
     let quoted = |name: &str| quote(name, Driver::Postgres);
-    let form = |column: &Column| {
+    let form = |column: &ResultColumn| {
         let value = format!("result.{}", quoted(&column.name));
         match column.reading {
-            Reading::AsText => format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END"),
-            Reading::AsTextArray => format!("{value}::text[]"),
-            Reading::Direct | Reading::Through(_) => value,
+            ColumnReading::AsText => format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END"),
+            ColumnReading::AsTextArray => format!("{value}::text[]"),
+            ColumnReading::Direct | ColumnReading::Through(_) => value,
         }
     };
-    let as_text = columns.iter().filter(|column| matches!(column.reading, Reading::AsText | Reading::AsTextArray));
+    let as_text =
+        columns.iter().filter(|column| matches!(column.reading, ColumnReading::AsText | ColumnReading::AsTextArray));
     let selected: Vec<_> = if as_text.clone().next().is_none() {
         return sql;
     } else if columns.iter().all(|column| column.has_binary_form) {
@@ -163,7 +164,7 @@ fn text_form_name(column: &str) -> String {
 
 struct Field(usize, Format);
 
-impl Decoder for Field {
+impl ColumnDecoder for Field {
     type Row = PgRow;
 
     fn for_row(row: &PgRow) -> Result<Vec<(&str, Self)>, Failure> {

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use sqlx::Either;
 use std::ops::ControlFlow;
 
-pub type Outcome = Result<ControlFlow<()>, Failure>;
+pub type QueryOutcome = Result<ControlFlow<()>, Failure>;
 
 /// Whether the database has had its last word, so that the connection is ready for another query.
-pub fn is_finished(outcome: &Outcome) -> bool {
+pub fn is_finished(outcome: &QueryOutcome) -> bool {
     match outcome {
         Ok(flow) => flow.is_continue(),
         Err(failure) => failure.private.is_some() && !matches!(failure.fault, Fault::Lost | Fault::Exhausted),
@@ -24,7 +24,7 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    fn row(&mut self, cells: &[Cell]) -> Outcome;
+    fn row(&mut self, cells: &[Cell]) -> QueryOutcome;
 }
 
 /// A query with its arguments bound. `$unsigned` converts for a database that has no unsigned type.
@@ -56,7 +56,7 @@ macro_rules! first_row {
 pub(super) use first_row;
 
 /// How to read one column of a driver's rows.
-pub trait Decoder: Sized + Send {
+pub trait ColumnDecoder: Sized + Send {
     type Row: sqlx::Row;
 
     /// The name and decoder of each column that the sink gets.
@@ -66,10 +66,10 @@ pub trait Decoder: Sized + Send {
 }
 
 /// `replies` has each row, and a summary after each result set.
-pub async fn stream<D: Decoder, Summary>(
+pub async fn stream<D: ColumnDecoder, Summary>(
     mut replies: BoxStream<'_, sqlx::Result<Either<Summary, D::Row>>>,
     sink: &mut impl Sink,
-) -> Outcome {
+) -> QueryOutcome {
     let (mut decoders, mut summaries) = (None, 0);
     while let Some(reply) = replies.try_next().await.map_err(Failure::of_execution)? {
         let row = match (reply, summaries) {
@@ -90,7 +90,7 @@ pub async fn stream<D: Decoder, Summary>(
     Ok(ControlFlow::Continue(()))
 }
 
-fn deliver<D: Decoder>(row: &D::Row, decoders: &mut Option<Vec<D>>, sink: &mut impl Sink) -> Outcome {
+fn deliver<D: ColumnDecoder>(row: &D::Row, decoders: &mut Option<Vec<D>>, sink: &mut impl Sink) -> QueryOutcome {
     let decoders = match decoders {
         Some(decoders) => decoders,
         None => {

@@ -2,8 +2,8 @@
 
 mod writers;
 
-use super::rows::{Decoder, Outcome, Sink, bound, first_row, is_finished, stream};
-use super::types::{Argument, Class, Column, Description, Reading, Type};
+use super::rows::{ColumnDecoder, QueryOutcome, Sink, bound, first_row, is_finished, stream};
+use super::types::{Argument, ColumnReading, Description, ResultColumn, Type, TypeClass};
 use crate::clock::{AtomicMoment, Moment};
 use crate::origin::cell::Cell;
 use crate::origin::failure::{Failure, Fault};
@@ -54,19 +54,19 @@ impl SqliteFile {
         let describe = |column: &sqlx::sqlite::SqliteColumn| {
             let name = column.type_info().name();
             let class = match name {
-                "INTEGER" | "BOOLEAN" => Class::Integer,
-                "REAL" => Class::OtherNumber,
-                "TEXT" => Class::Text,
-                "BLOB" => Class::Binary,
-                _ => Class::Any,
+                "INTEGER" | "BOOLEAN" => TypeClass::Integer,
+                "REAL" => TypeClass::OtherNumber,
+                "TEXT" => TypeClass::Text,
+                "BLOB" => TypeClass::Binary,
+                _ => TypeClass::Any,
             };
             let kind = Type { name: name.into(), class };
-            Column { name: column.name().into(), kind, reading: Reading::Direct, has_binary_form: true }
+            ResultColumn { name: column.name().into(), kind, reading: ColumnReading::Direct, has_binary_form: true }
         };
         Ok(Description { columns: statement?.columns().iter().map(describe).collect(), parameters: Vec::new() })
     }
 
-    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> Outcome {
+    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> QueryOutcome {
         self.begin().await?;
         let rows = self.connection.fetch_many(bound!(sql, arguments, |int| int as f64));
         let outcome = stream::<Field, _>(rows, sink).await;
@@ -111,7 +111,7 @@ fn broken(error: sqlx::Error) -> Failure {
 
 struct Field(usize);
 
-impl Decoder for Field {
+impl ColumnDecoder for Field {
     type Row = SqliteRow;
 
     fn for_row(row: &SqliteRow) -> Result<Vec<(&str, Self)>, Failure> {

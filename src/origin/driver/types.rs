@@ -16,15 +16,15 @@ pub enum Argument<'a> {
 }
 
 pub struct Description {
-    pub columns: Vec<Column>,
+    pub columns: Vec<ResultColumn>,
     /// The types that PostgreSQL gave the parameters. The others do not say.
     pub parameters: Vec<Type>,
 }
 
-pub struct Column {
+pub struct ResultColumn {
     pub name: String,
     pub kind: Type,
-    pub reading: Reading,
+    pub reading: ColumnReading,
     /// False where PostgreSQL can send it only as text.
     pub has_binary_form: bool,
 }
@@ -32,12 +32,12 @@ pub struct Column {
 #[derive(Clone, Debug)]
 pub struct Type {
     pub name: String,
-    pub class: Class,
+    pub class: TypeClass,
 }
 
 /// What a type means for a key that is compared with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum TypeClass {
     Integer,
     Decimal,
     /// Floats, bits and years, which may equal more than one integer.
@@ -55,7 +55,7 @@ pub enum Class {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum ColumnReading {
     Direct,
     /// PostgreSQL must be asked for its text form too.
     AsText,

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::tls::{Files, self_signed};
-use cachegate::follow::catalog::{Cascade, Kind};
+use cachegate::follow::catalog::{Cascade, DatumKind};
 
 /// The SQL that a message advises.
 fn advice(message: &str) -> &str {
@@ -52,7 +52,7 @@ async fn a_reader_learns_the_catalog_and_what_it_lacks() {
     assert_eq!(tables[3..], ["`shop`.`artist`", "`shop`.`label`"]);
     assert_eq!(catalog.tables[album].cascades, [Cascade { parent: TableId(3), columns: vec![(2, 0)] }]);
     assert_eq!(catalog.tables[3].cascades, [Cascade { parent: TableId(4), columns: vec![(1, 0)] }]);
-    assert_eq!(catalog.tables[album].columns[1].kind, Kind::Text);
+    assert_eq!(catalog.tables[album].columns[1].kind, DatumKind::Text);
     assert_ne!(catalog.tables[album].digest, before.tables[album].digest);
     assert_eq!(reader.catalog(&asked).await.unwrap(), catalog);
     assert_ne!(catalog.tables[partly].digest, before.tables[partly].digest);

@@ -35,7 +35,7 @@ async fn each_problem_of_a_table_has_the_sql_that_mends_it() {
 
     let relations = ["scratch", "stored", "remote", "pg_class", "shown", "guarded", "public.guarded", "absent"];
     let functions = ["price", "public.price", "max", "coalesce", "pg_catalog.lower"];
-    let names = Names { relations: relations.map(name).into(), functions: functions.map(name).into() };
+    let names = SqlNames { relations: relations.map(name).into(), functions: functions.map(name).into() };
     let catalog = database.catalog(&names).await.unwrap();
     for written in &relations[..4] {
         assert!(matches!(catalog.relations[&name(written)], Relation::Unfollowable(_)), "{written}");

@@ -3,7 +3,7 @@
 
 use super::Server;
 use crate::origin::connect::cause;
-use crate::origin::connect::relay::{Protocol, Relay, Target};
+use crate::origin::connect::relay::{DatabaseProtocol, Relay, RelayTarget};
 use crate::origin::connect::tls::Mode;
 use crate::socket::without_brackets;
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, SslOpts};
@@ -30,7 +30,7 @@ async fn attempt(server: &Server) -> sqlx::Result<Conn> {
         return Conn::new(plain).await.map_err(as_sqlx);
     }
 
-    let target = Target { protocol: Protocol::MySql, host, port, name: &server.name };
+    let target = RelayTarget { protocol: DatabaseProtocol::MySql, host, port, name: &server.name };
     let relay = Relay::start(target, server.tls.config().await?).await?;
     let identity = ClientIdentity::new(relay.cert.clone().into_bytes().into(), relay.key.clone().into_bytes().into());
     // The certificate that it accepts is the relay's, which checks the server's.

@@ -1,10 +1,10 @@
 //! The parameters and environment variables of a PostgreSQL URL.
 
-use crate::origin::connect::parameters::{Parameters, Refused, Rules};
+use crate::origin::connect::parameters::{ParameterRules, Parameters, Refused};
 use crate::origin::connect::tls::{Mode, Spelling};
 use url::Url;
 
-const RULES: Rules = Rules {
+const RULES: ParameterRules = ParameterRules {
     honoured: &[
         &["sslmode", "ssl-mode"],
         &["sslrootcert", "ssl-root-cert", "ssl-ca"],

@@ -1,7 +1,7 @@
 //! A socket to PostgreSQL and the login for it, for the replication protocol, which sqlx does not speak.
 
 use crate::config::Secret;
-use crate::origin::connect::tls::{Mode, Tls};
+use crate::origin::connect::tls::{Mode, OriginTls};
 use crate::socket::{Socket, without_brackets};
 use bytes::BytesMut;
 use percent_encoding::percent_decode_str;
@@ -39,7 +39,11 @@ impl Login {
     }
 }
 
-pub async fn open(options: &PgConnectOptions, hostaddr: Option<&str>, tls: &Tls) -> sqlx::Result<Box<dyn Socket>> {
+pub async fn open(
+    options: &PgConnectOptions,
+    hostaddr: Option<&str>,
+    tls: &OriginTls,
+) -> sqlx::Result<Box<dyn Socket>> {
     let (host, port) = (without_brackets(options.get_host()), options.get_port());
     let folder = options.get_socket().map(|folder| folder.as_path());
     if let Some(folder) = folder.or(host.starts_with('/').then(|| Path::new(host))) {

@@ -3,10 +3,11 @@
 //! A writer marks the file, and waits for its readers to finish. SQLite looks for that mark only when its process has
 //! no other reader, so queries that overlap would keep the writer out for ever. Here every query looks.
 
+use crate::file_stamp::{FileIdentity, FileStamp};
 use parking_lot::Mutex;
 use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
 use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,13 +22,13 @@ static OPEN: Mutex<Vec<Arc<Writers>>> = Mutex::new(Vec::new());
 
 pub struct Writers {
     file: File,
-    identity: (u64, u64),
+    identity: FileIdentity,
 }
 
 impl Writers {
     /// Keep it for as long as a connection to the file.
     pub fn of(path: &Path) -> std::io::Result<Arc<Self>> {
-        let identity = |file: Metadata| (file.dev(), file.ino());
+        let identity = |file: Metadata| FileStamp::of(&file).identity;
         let wanted = identity(std::fs::metadata(path)?);
         let mut open = OPEN.lock();
         open.retain(|known| known.identity == wanted || Arc::strong_count(known) > 1);
