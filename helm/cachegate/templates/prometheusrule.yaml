@@ -97,5 +97,5 @@ spec:
           for: 2m
           labels: {severity: warning, {{ $where }}}
           annotations:
-            summary: A policy file is broken. Running replicas keep the last good one, but new ones cannot start.
+            summary: A policy is broken. Running replicas keep the last good one, but a new replica has none.
 {{- end }}
