@@ -46,6 +46,14 @@ class Bench:
         run("go", "build", "-o", self.work / "peer", BENCHES / "peer/main.go", env=go_env)
         return self.work / "peer"
 
+    @cached_property
+    def l1_bytes_per_row(self) -> int:
+        """What a product with an id of six digits counts against `l1.capacity`."""
+        with self.gateway() as gateway:
+            self.load([gateway], Load(keys=1000, first=100_001).warm_up())
+            l1 = gateway.status()["l1"]
+        return int(l1["bytes"] // l1["entries"])
+
     @contextmanager
     def peer(self, mode: str, database: str = "shop") -> Iterator[Server]:
         """A Go peer, on an emptied Redis."""

@@ -16,8 +16,6 @@ READS = Load(connections=8, streams=128, keys=KEYS, order="uniform", rate=READS_
 EVERY_KEY = replace(READS.warm_up(), batch=100, rate=0)
 # Reading these again is right, so they are not counted where there are writes.
 WRITTEN = range(1, 1001)
-# An entry counts about 700 bytes against the capacity.
-TENTH = {"l1": {"capacity": f"{KEYS // 10 * 700 // 1024}KiB"}}
 # Longer than a lease, so that one which is not renewed shows.
 QUIET_SECONDS = 3
 
@@ -43,10 +41,11 @@ class Outcome(NamedTuple):
 
 def measure(bench: Bench, case: Case, window: int, whole_window: bool) -> Outcome:
     database, written = bench.mariadb, set(WRITTEN if case.writes else ())
+    small_l1 = {"l1": {"capacity": KEYS // 10 * bench.l1_bytes_per_row}} if case.tenth else {}
     with ExitStack() as stack:
         stack.enter_context(database.logging())
         event = case.event(stack, bench.work)
-        config = {"redis": event.config, **(TENTH if case.tenth else {})}
+        config = {"redis": event.config, **small_l1}
         fleet = stack.enter_context(bench.fleet(2, {"product": {}}, config))
         read_every_key(bench, fleet)
         bench.await_invalidations(fleet[0])
