@@ -1,12 +1,17 @@
 //! An origin's connections. sqlx's pool pings on each acquire and release, and a dead socket keeps its place there.
 
+mod timed;
+
+pub use timed::TimedConnection;
+
 use super::breaker::{Breaker, Transition};
 use super::connect::Address;
-use super::driver::{Argument, Connection, Description, QueryOutcome, Sink, is_finished};
+use super::driver::Connection;
 use super::failure::{Failure, Fault};
 use super::rate::{Rate, RatePermit};
 use super::recheck::OriginHalf;
 use super::room::KeptBuffer;
+use super::runtime::RUNTIME;
 use super::share::Common;
 use crate::clock::Moment;
 use crate::config::OriginConfig;
@@ -16,15 +21,16 @@ use parking_lot::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use timed::no_answer;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tracing::{info, warn};
 
 /// Firewalls forget a quiet connection after a few minutes, and tell neither end.
 const MAX_IDLE: Duration = Duration::from_secs(60);
+/// How long a connection that holds a WAL waits for the query that was next in line.
+const HAND_OVER: Duration = Duration::from_millis(5);
 /// So that connections follow a host name that has moved.
 const MAX_AGE: Duration = Duration::from_secs(600);
-/// How long past its time limit the database gets to say so.
-const GRACE: Duration = Duration::from_millis(100);
 /// How long the pool does with one connection fewer, after the server had no room for it.
 const EXHAUSTED_PAUSE: Duration = Duration::from_secs(1);
 
@@ -48,10 +54,18 @@ pub struct ConnectionPool {
     unreachable_log: Throttle,
 }
 
+/// What is fixed when a connection is opened.
+#[derive(Clone, Copy, PartialEq)]
+struct ConnectionLimits {
+    /// Of each query.
+    time: Duration,
+    /// How far a driver may read ahead.
+    rows_ahead: usize,
+}
+
 struct Pooled {
     connection: Connection,
-    /// The time limit of its queries.
-    limit: Duration,
+    limits: ConnectionLimits,
     opened: Moment,
     released: Option<Moment>,
     buffer: KeptBuffer,
@@ -59,7 +73,11 @@ struct Pooled {
 
 impl Pooled {
     fn is_worn(&self) -> bool {
-        self.opened.elapsed() > MAX_AGE || self.released.is_some_and(|at| at.elapsed() > MAX_IDLE)
+        self.opened.elapsed() > MAX_AGE || self.has_idled_for(MAX_IDLE) || self.connection.is_outdated()
+    }
+
+    fn has_idled_for(&self, time: Duration) -> bool {
+        self.released.is_some_and(|at| at.elapsed() >= time)
     }
 }
 
@@ -119,8 +137,7 @@ impl ConnectionPool {
         Slot {
             pool: self.clone(),
             pooled: self.idle.lock().pop(),
-            limit: self.config.timeout,
-            rows_ahead: 1,
+            limits: self.limits_for_loads(),
             clean: true,
             permit: Some(permit),
         }
@@ -143,9 +160,33 @@ impl ConnectionPool {
         futures_util::future::join_all(idle.into_iter().map(|pooled| pooled.connection.close())).await;
     }
 
-    async fn connect(self: &Arc<Self>, limit: Duration, rows_ahead: usize) -> Result<Pooled, Failure> {
+    /// Any row of a policy's query may be large.
+    fn limits_for_loads(&self) -> ConnectionLimits {
+        ConnectionLimits { time: self.config.timeout, rows_ahead: 1 }
+    }
+
+    /// One that holds a WAL is kept only for a waiting query, which would otherwise open the file and parse its whole
+    /// schema again.
+    fn keep_idle(self: &Arc<Self>, pooled: Pooled) {
+        let holds_a_wal = pooled.connection.holds_a_wal();
+        if holds_a_wal && self.waiting.load(Relaxed) == 0 {
+            return;
+        }
+        self.idle.lock().push(Pooled { released: Some(Moment::now()), ..pooled });
+        if holds_a_wal {
+            let pool = self.clone();
+            RUNTIME.spawn(async move {
+                tokio::time::sleep(HAND_OVER).await;
+                pool.idle.lock().retain(|pooled| !pooled.has_idled_for(HAND_OVER));
+            });
+        }
+    }
+
+    async fn connect(self: &Arc<Self>, limits: ConnectionLimits) -> Result<Pooled, Failure> {
+        // Or they would keep a replaced file on the disk.
+        self.idle.lock().retain(|pooled| !pooled.connection.is_outdated());
         let began = Moment::now();
-        let opened = self.open(limit, rows_ahead).await;
+        let opened = self.open(limits).await;
         let is_down = opened.as_ref().is_err_and(|failure| failure.fault != Fault::Exhausted);
         if is_down && self.breaker.failed(began, Moment::now()) == Transition::Flipped {
             warn!(origin = self.name, "the origin's breaker opened");
@@ -154,22 +195,22 @@ impl ConnectionPool {
         opened
     }
 
-    async fn open(&self, limit: Duration, rows_ahead: usize) -> Result<Pooled, Failure> {
-        let Failure { fault, cause, .. } =
-            match tokio::time::timeout(self.config.timeout, self.address.connect(limit, rows_ahead)).await {
-                Ok(Ok(connection)) => {
-                    self.answered();
-                    return Ok(Pooled {
-                        connection,
-                        limit,
-                        opened: Moment::now(),
-                        released: None,
-                        buffer: KeptBuffer::default(),
-                    });
-                }
-                Ok(Err(failure)) => failure,
-                Err(_) => Failure::new(Fault::Silent, no_answer(self.config.timeout)),
-            };
+    async fn open(&self, limits: ConnectionLimits) -> Result<Pooled, Failure> {
+        let connecting = self.address.connect(limits.time, limits.rows_ahead);
+        let Failure { fault, cause, .. } = match tokio::time::timeout(self.config.timeout, connecting).await {
+            Ok(Ok(connection)) => {
+                self.answered();
+                return Ok(Pooled {
+                    connection,
+                    limits,
+                    opened: Moment::now(),
+                    released: None,
+                    buffer: KeptBuffer::default(),
+                });
+            }
+            Ok(Err(failure)) => failure,
+            Err(_) => Failure::new(Fault::Silent, no_answer(self.config.timeout)),
+        };
         if let Some(suppressed) = self.unreachable_log.admit() {
             warn!(origin = self.name, cause, suppressed, "cannot connect to the origin");
         }
@@ -207,7 +248,7 @@ async fn probe(pool: Weak<ConnectionPool>, every: Duration) {
         let Some(pool) = pool.upgrade().filter(|pool| pool.breaker.is_open()) else { return };
         let mut slot = pool.slot().await;
         slot.retire().await;
-        slot.pooled = pool.open(slot.limit, slot.rows_ahead).await.ok();
+        slot.pooled = pool.open(slot.limits).await.ok();
     }
 }
 
@@ -215,10 +256,7 @@ async fn probe(pool: Weak<ConnectionPool>, every: Duration) {
 pub struct Slot {
     pool: Arc<ConnectionPool>,
     pooled: Option<Pooled>,
-    /// The time limit of the connection's queries.
-    limit: Duration,
-    /// How far a driver may read ahead. Any row of a policy's query may be large.
-    rows_ahead: usize,
+    limits: ConnectionLimits,
     /// False while replies are unread, so that a connection left in the middle of a query is never used again.
     clean: bool,
     /// `None` once a wait for room at the server has run out.
@@ -228,8 +266,7 @@ pub struct Slot {
 impl Slot {
     /// For many small rows, under another time limit, which takes a connection of its own.
     pub fn for_scan(mut self, limit: Duration) -> Self {
-        self.rows_ahead = 64;
-        self.limit = limit;
+        self.limits = ConnectionLimits { time: limit, rows_ahead: 64 };
         self
     }
 
@@ -247,21 +284,19 @@ impl Slot {
         }
         let give_up_at = Moment::now() + self.pool.config.timeout;
         let pooled = loop {
-            if self.pooled.as_ref().is_some_and(|pooled| pooled.is_worn() || pooled.limit != self.limit) {
+            if self.pooled.as_ref().is_some_and(|pooled| pooled.is_worn() || pooled.limits != self.limits) {
                 self.retire().await;
             }
             if let Some(pooled) = self.pooled.take() {
                 break pooled;
             }
-            match self.pool.connect(self.limit, self.rows_ahead).await {
+            match self.pool.connect(self.limits).await {
                 Err(failure) if failure.fault == Fault::Exhausted => self.wait_for_room(give_up_at, failure).await?,
                 connected => break connected?,
             }
         };
-        Ok(TimedConnection {
-            connection: &mut self.pooled.insert(pooled).connection,
-            watch: QueryWatch { pool: &self.pool, limit: self.limit, clean: &mut self.clean },
-        })
+        let connection = &mut self.pooled.insert(pooled).connection;
+        Ok(TimedConnection::new(connection, &self.pool, self.limits.time, &mut self.clean))
     }
 
     /// Trades this slot for the next that comes free, which may bring a connection along.
@@ -289,72 +324,9 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let is_reusable =
-            |pooled: &Pooled| pooled.limit == self.pool.config.timeout && pooled.connection.may_lie_idle();
-        if let Some(pooled) = self.pooled.take().filter(|pooled| self.clean && is_reusable(pooled)) {
-            self.pool.idle.lock().push(Pooled { released: Some(Moment::now()), ..pooled });
+        let is_reusable = |pooled: &Pooled| self.clean && pooled.limits == self.pool.limits_for_loads();
+        if let Some(pooled) = self.pooled.take().filter(is_reusable) {
+            self.pool.keep_idle(pooled);
         }
     }
-}
-
-/// A connection whose every step ends in bounded time.
-pub struct TimedConnection<'a> {
-    connection: &'a mut Connection,
-    watch: QueryWatch<'a>,
-}
-
-impl TimedConnection<'_> {
-    pub async fn describe(&mut self, sql: &str) -> Result<Description, Failure> {
-        self.watch.over(self.connection.describe(sql), is_answered).await
-    }
-
-    pub async fn ask(&mut self, sql: &str) -> Result<Vec<String>, Failure> {
-        self.watch.over(self.connection.ask(sql), is_answered).await
-    }
-
-    pub async fn run(&mut self, sql: &Arc<str>, arguments: &[Argument<'_>], sink: &mut impl Sink) -> QueryOutcome {
-        self.watch.over(self.connection.run(sql, arguments, sink), is_finished).await
-    }
-}
-
-struct QueryWatch<'a> {
-    pool: &'a ConnectionPool,
-    limit: Duration,
-    clean: &'a mut bool,
-}
-
-impl QueryWatch<'_> {
-    async fn over<T>(
-        &mut self,
-        step: impl Future<Output = Result<T, Failure>>,
-        finished: fn(&Result<T, Failure>) -> bool,
-    ) -> Result<T, Failure> {
-        let (began, limit) = (Moment::now(), self.limit);
-        *self.clean = false;
-        let outcome = tokio::time::timeout(limit.saturating_add(GRACE), step).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(Failure::new(Fault::Silent, no_answer(limit))));
-        *self.clean = finished(&outcome);
-        if *self.clean {
-            self.pool.answered();
-        }
-        match outcome {
-            // MySQL may cut a function short at its time limit, and return the row as if nothing had happened.
-            Ok(_) if began.elapsed() >= limit => Err(Failure::new(Fault::Slow, no_answer(limit))),
-            Err(failure) if matches!(failure.fault, Fault::Lost | Fault::Silent | Fault::Exhausted) => {
-                // Whatever ended this connection has most likely ended the idle ones too. And if the server is out
-                // of prepared statements, closing them frees theirs.
-                self.pool.idle.lock().clear();
-                Err(failure)
-            }
-            outcome => outcome,
-        }
-    }
-}
-
-fn is_answered<T>(outcome: &Result<T, Failure>) -> bool {
-    outcome.as_ref().err().is_none_or(|failure| failure.fault == Fault::Rejected)
-}
-
-fn no_answer(limit: Duration) -> String {
-    format!("no answer within {}", humantime::format_duration(limit))
 }

@@ -5,7 +5,7 @@ use crate::support::process::eventually;
 use crate::support::shop::read;
 use sqlx::{AssertSqlSafe, Connection, Executor, SqliteConnection};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use tokio::task::JoinSet;
 
 async fn write(file: &Path, sql: &str) -> sqlx::Result<()> {
@@ -69,4 +69,54 @@ async fn overlapping_queries_let_a_writer_in() {
         write(&file, "UPDATE product SET name = name || '!'").await.unwrap();
     }
     assert!(readers.try_join_next().is_none(), "no read failed");
+}
+
+/// The ids of its threads for SQLite, of which each connection has one.
+fn connections(gateway: &Gateway) -> Vec<PathBuf> {
+    let threads = fs::read_dir(format!("/proc/{}/task", gateway.process.pid())).unwrap();
+    let is_for_sqlite =
+        |thread: &PathBuf| fs::read_to_string(thread.join("comm")).is_ok_and(|it| it.contains("sqlite"));
+    threads.map(|thread| thread.unwrap().path()).filter(is_for_sqlite).collect()
+}
+
+#[tokio::test]
+async fn without_wal_a_connection_is_kept_for_later_loads() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("shop.db");
+    create(&file, "DELETE", "first").await;
+    let config = shop_config(&format!("sqlite:{}", file.display())) + "    max_connections: 1\n";
+    let gateway = Gateway::start(&config, &[("product", PRODUCT)]).await;
+    read(&gateway, 1).await;
+    let first = connections(&gateway);
+    for id in 2..20 {
+        read(&gateway, id).await;
+    }
+    assert!(connections(&gateway).iter().any(|connection| first.contains(connection)), "none of {first:?} is left");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn with_wal_only_queries_that_wait_share_a_connection() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("shop.db");
+    create(&file, "WAL", "first").await;
+    // It grows by one each time that a connection sees a commit, and is at most 3 on a new one.
+    let version = "origin: shop\nkey: {type: int}\nbatch: false\n\
+        query: SELECT data_version FROM pragma_data_version WHERE :key";
+    let config = shop_config(&format!("sqlite:{}", file.display())) + "    max_connections: 1\n";
+    let gateway = Gateway::start(&config, &[("version", version)]).await;
+    let mut keys = 1..;
+    eventually("a connection is handed on", async || {
+        let commits = async {
+            for _ in 0..20 {
+                write(&file, "UPDATE product SET name = name || '!'").await.unwrap();
+            }
+        };
+        let (answers, ()) = tokio::join!(gateway.batch_get("version", keys.by_ref().take(500)), commits);
+        answers.unwrap().iter().any(|answer| answer.json == r#"{"data_version":9}"#)
+    })
+    .await;
+
+    eventually("the last connection is closed", async || connections(&gateway).is_empty()).await;
+    write(&file, "UPDATE product SET name = 'last'").await.unwrap();
+    assert!(!folder.path().join("shop.db-wal").exists(), "the application could not remove its WAL");
 }

@@ -41,10 +41,15 @@ impl Connection {
         }
     }
 
-    /// A SQLite connection would go on reading a file that has been replaced, and keep the old one's WAL beside the
-    /// new one. Opening one is cheap, so each load does.
-    pub fn may_lie_idle(&self) -> bool {
-        !matches!(self, Self::Sqlite(_))
+    /// Whether it may no longer see what a new one would.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self, Self::Sqlite(file) if file.is_outdated())
+    }
+
+    /// While such a connection is open, the application cannot remove its WAL on closing. That WAL would then corrupt
+    /// a file that took this one's place.
+    pub fn holds_a_wal(&self) -> bool {
+        matches!(self, Self::Sqlite(file) if file.may_have_wal())
     }
 
     /// Says goodbye, which keeps a warning out of the server's log.

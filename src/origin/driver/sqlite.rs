@@ -5,20 +5,30 @@ mod writers;
 use super::rows::{ColumnDecoder, QueryOutcome, Sink, bound, first_row, is_finished, stream};
 use super::types::{Argument, ColumnReading, Description, ResultColumn, Type, TypeClass};
 use crate::clock::{AtomicMoment, Moment};
+use crate::file_stamp::FileStamp;
 use crate::origin::cell::Cell;
 use crate::origin::failure::{Failure, Fault};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
 use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, Row, SqlSafeStr, SqliteConnection};
 use sqlx::{Statement, TypeInfo, ValueRef};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use writers::Writers;
 
+/// A statement for a whole batch takes tens of KiB.
+const KEPT_STATEMENTS: usize = 8;
+
 pub struct SqliteFile {
     connection: SqliteConnection,
+    path: PathBuf,
+    /// From before it was opened.
+    stamp: FileStamp,
     timeout: Duration,
     deadline: Deadline,
     schema_version: Option<i64>,
+    /// As of the last query.
+    may_have_wal: bool,
     writers: Arc<Writers>,
 }
 
@@ -34,13 +44,25 @@ impl Drop for Deadline {
 impl SqliteFile {
     pub async fn open(options: &SqliteConnectOptions, timeout: Duration, rows_ahead: usize) -> Result<Self, Failure> {
         let unopened = |error| Failure::new(Fault::Lost, format!("the file cannot be opened: {error}"));
-        let writers = Writers::of(options.get_filename()).map_err(unopened)?;
+        let path = options.get_filename().to_owned();
+        let stamp = FileStamp::of(&std::fs::metadata(&path).map_err(unopened)?);
+        let writers = Writers::of(&path, stamp.identity).map_err(unopened)?;
         let options = options.clone().read_only(true).create_if_missing(false).pragma("query_only", "ON");
-        let mut connection = options.busy_timeout(timeout).row_buffer_size(rows_ahead).with_regexp().connect().await?;
+        let options = options.statement_cache_capacity(KEPT_STATEMENTS).row_buffer_size(rows_ahead);
+        let mut connection = options.busy_timeout(timeout).with_regexp().connect().await?;
         let deadline = Deadline(Arc::new(AtomicMoment::new(Moment::NEVER)));
         let watched = deadline.0.clone();
         connection.lock_handle().await?.set_progress_handler(10_000, move || Moment::now() < watched.get());
-        Ok(Self { connection, timeout, deadline, schema_version: None, writers })
+        Ok(Self { connection, path, stamp, timeout, deadline, schema_version: None, may_have_wal: true, writers })
+    }
+
+    /// SQLite does not notice that its file has been replaced or overwritten.
+    pub fn is_outdated(&self) -> bool {
+        !std::fs::metadata(&self.path).is_ok_and(|file| FileStamp::of(&file) == self.stamp)
+    }
+
+    pub fn may_have_wal(&self) -> bool {
+        self.may_have_wal
     }
 
     pub async fn close(self) -> sqlx::Result<()> {
@@ -86,20 +108,22 @@ impl SqliteFile {
     /// sqlx keeps a statement's columns from when it was prepared, so the schema must not change under it.
     /// Reading `sqlite_schema` loads the current one, and the transaction holds it.
     async fn begin(&mut self) -> Result<(), Failure> {
-        const BEGIN: &str =
-            "BEGIN; SELECT (SELECT schema_version FROM pragma_schema_version) FROM sqlite_schema LIMIT 1";
+        const BEGIN: &str = "BEGIN; SELECT (SELECT schema_version FROM pragma_schema_version), \
+            (SELECT journal_mode = 'wal' FROM pragma_journal_mode) FROM sqlite_schema LIMIT 1";
         self.deadline.0.set(Moment::now() + self.timeout);
         self.writers.finished().await;
         let rows = self.connection.fetch_all(BEGIN).await.map_err(broken)?;
         let version = rows.first().map(|row| row.try_get(0)).transpose()?;
+        self.may_have_wal = rows.first().map_or(Ok(true), |row| row.try_get(1))?;
         if std::mem::replace(&mut self.schema_version, version) != version {
             self.connection.clear_cached_statements().await?;
         }
         Ok(())
     }
 
+    /// Frees the cached pages too, which would come to 2 MiB for each connection.
     async fn end(&mut self) -> Result<(), Failure> {
-        self.connection.execute("COMMIT").await.map(drop).map_err(broken)
+        self.connection.execute("COMMIT; PRAGMA shrink_memory").await.map(drop).map_err(broken)
     }
 }
 

@@ -6,7 +6,7 @@
 use crate::file_stamp::{FileIdentity, FileStamp};
 use parking_lot::Mutex;
 use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
-use std::fs::{File, Metadata};
+use std::fs::File;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,16 +27,14 @@ pub struct Writers {
 
 impl Writers {
     /// Keep it for as long as a connection to the file.
-    pub fn of(path: &Path) -> std::io::Result<Arc<Self>> {
-        let identity = |file: Metadata| FileStamp::of(&file).identity;
-        let wanted = identity(std::fs::metadata(path)?);
+    pub fn of(path: &Path, wanted: FileIdentity) -> std::io::Result<Arc<Self>> {
         let mut open = OPEN.lock();
         open.retain(|known| known.identity == wanted || Arc::strong_count(known) > 1);
         if let Some(known) = open.iter().find(|known| known.identity == wanted) {
             return Ok(known.clone());
         }
         let file = File::open(path)?;
-        let opened = Arc::new(Self { identity: identity(file.metadata()?), file });
+        let opened = Arc::new(Self { identity: FileStamp::of(&file.metadata()?).identity, file });
         open.push(opened.clone());
         Ok(opened)
     }
