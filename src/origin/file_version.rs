@@ -33,7 +33,11 @@ impl FileWatcher {
     pub async fn version(&mut self) -> Result<FileVersion, String> {
         let file = std::fs::metadata(&self.path).map_err(|error| format!("the file cannot be opened: {error}"))?;
         let stamp = FileStamp::of(&file);
-        let mut connection = match self.open.take().filter(|(_, identity)| *identity == stamp.identity) {
+        if let Some((replaced, _)) = self.open.take_if(|(_, identity)| *identity != stamp.identity) {
+            // First, since closing it gives up this process's locks on the `-shm` file, which the new one also uses.
+            replaced.close().await;
+        }
+        let mut connection = match self.open.take() {
             Some((connection, _)) => connection,
             None => self.address.connect(self.timeout, 1).await.map_err(|failure| failure.cause)?,
         };

@@ -21,6 +21,11 @@ async fn create(file: &Path, journal: &str, name: &str) {
         .unwrap();
 }
 
+/// `settings` are further fields of the origin, and `policy` is that of `product`.
+async fn serve(file: &Path, settings: &str, policy: &str) -> Gateway {
+    Gateway::start(&(shop_config(&format!("sqlite:{}", file.display())) + settings), &[("product", policy)]).await
+}
+
 #[tokio::test]
 async fn a_replaced_file_is_read_however_it_was_replaced() {
     type Replace = fn(&Path, &Path) -> std::io::Result<()>;
@@ -29,19 +34,18 @@ async fn a_replaced_file_is_read_however_it_was_replaced() {
         ("renamed", |new, old| fs::rename(new, old)),
         ("linked", |new, old| fs::remove_file(old).and_then(|()| std::os::unix::fs::symlink(new, old))),
     ];
-    for journal in ["DELETE", "WAL"] {
+    for (journal, is_followed) in [("DELETE", false), ("DELETE", true), ("WAL", false), ("WAL", true)] {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("shop.db");
         create(&file, journal, "first").await;
-        let gateway =
-            Gateway::start(&shop_config(&format!("sqlite:{}", file.display())), &[("product", PRODUCT)]).await;
+        let gateway = serve(&file, &format!("    follow: {is_followed}\n"), PRODUCT).await;
         assert_eq!(read(&gateway, 1).await.0, "first");
         for (way, replace) in ways {
             let new = folder.path().join(way);
             create(&new, journal, way).await;
             replace(&new, &file).unwrap();
             gateway.invalidate_namespace("product").await.unwrap();
-            assert_eq!(read(&gateway, 1).await.0, way, "with journal_mode {journal}");
+            assert_eq!(read(&gateway, 1).await.0, way, "with journal_mode {journal} and follow {is_followed}");
         }
     }
 }
@@ -53,13 +57,13 @@ async fn overlapping_queries_let_a_writer_in() {
     create(&file, "DELETE", "old").await;
     let slow = "origin: shop\nkey: {type: int}\nquery: WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up \
                 WHERE n < 200000) SELECT MAX(n) + :key AS n FROM up, product";
-    let gateway = Gateway::start(&shop_config(&format!("sqlite:{}", file.display())), &[("slow", slow)]).await;
+    let gateway = serve(&file, "", slow).await;
     let mut readers = JoinSet::new();
     for reader in 0..8 {
         let mut client = gateway.cache();
         readers.spawn(async move {
             for key in (reader..1_000_000).step_by(8) {
-                let (namespace, key) = ("slow".into(), key.to_string());
+                let (namespace, key) = ("product".into(), key.to_string());
                 client.get(cachegate::pb::GetRequest { namespace, key, ..Default::default() }).await.unwrap();
             }
         });
@@ -84,8 +88,7 @@ async fn without_wal_a_connection_is_kept_for_later_loads() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("shop.db");
     create(&file, "DELETE", "first").await;
-    let config = shop_config(&format!("sqlite:{}", file.display())) + "    max_connections: 1\n";
-    let gateway = Gateway::start(&config, &[("product", PRODUCT)]).await;
+    let gateway = serve(&file, "    max_connections: 1\n", PRODUCT).await;
     read(&gateway, 1).await;
     let first = connections(&gateway);
     for id in 2..20 {
@@ -102,8 +105,7 @@ async fn with_wal_only_queries_that_wait_share_a_connection() {
     // It grows by one each time that a connection sees a commit, and is at most 3 on a new one.
     let version = "origin: shop\nkey: {type: int}\nbatch: false\n\
         query: SELECT data_version FROM pragma_data_version WHERE :key";
-    let config = shop_config(&format!("sqlite:{}", file.display())) + "    max_connections: 1\n";
-    let gateway = Gateway::start(&config, &[("version", version)]).await;
+    let gateway = serve(&file, "    max_connections: 1\n", version).await;
     let mut keys = 1..;
     eventually("a connection is handed on", async || {
         let commits = async {
@@ -111,7 +113,7 @@ async fn with_wal_only_queries_that_wait_share_a_connection() {
                 write(&file, "UPDATE product SET name = name || '!'").await.unwrap();
             }
         };
-        let (answers, ()) = tokio::join!(gateway.batch_get("version", keys.by_ref().take(500)), commits);
+        let (answers, ()) = tokio::join!(gateway.batch_get("product", keys.by_ref().take(500)), commits);
         answers.unwrap().iter().any(|answer| answer.json == r#"{"data_version":9}"#)
     })
     .await;
