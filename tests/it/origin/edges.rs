@@ -27,7 +27,9 @@ async fn a_key_that_its_column_cannot_hold_is_absent(database: Database) {
         let table = format!("DROP TABLE IF EXISTS t; CREATE TABLE t (n INTEGER, s {column})");
         database.execute(&format!("{table}; INSERT INTO t VALUES (7, '{held}')")).await;
         let expected = [answer(r#"{"n":7}"#), answer("absent")];
-        let things = Namespace::new(&database, policy("SELECT n FROM t WHERE s = :key", KeyType::String));
+        // One connection, since each prepares its own statements.
+        let one_connection = origin(&OriginConfig { max_connections: 1, ..database.origin_config() });
+        let things = Namespace::on(&one_connection, policy("SELECT n FROM t WHERE s = :key", KeyType::String));
         assert_eq!(things.fetch([held, unfit]).await, expected, "{column}");
         let pairs = Namespace::new(&database, composite("SELECT n FROM t WHERE n = :n AND s = :s"));
         assert_eq!(pairs.fetch([held, unfit].map(|key| format!(r#"[7,"{key}"]"#))).await, expected, "{column}");
