@@ -60,7 +60,8 @@ async fn a_change_is_seen_without_an_invalidate(database: Database) {
     create_products(&database).await;
     let by_hand = format!("{PRODUCT}follow: false");
     let setup = Setup::new(&followed(&database)).policy("product", PRODUCT).policy("by_hand", &by_hand);
-    setup.check().await.assert_ends(0, &["invalidates"]);
+    let checked = setup.check().await.succeeds();
+    assert!(checked.contains("invalidates"), "{checked}");
     let gateway = setup.start().await;
     synced(&gateway).await;
     assert_eq!([l1_hits(&gateway).await, l1_hits(&gateway).await], [0, 100]);
@@ -231,11 +232,9 @@ async fn an_operator_or_cast_that_may_read_a_table_is_a_problem_until_the_policy
         ("(id::label).name", "follow: {tables: [product]}", ""),
     ] {
         let policy = PRODUCT.replace("name", name) + more;
-        Setup::new(&followed(&database))
-            .policy("product", &policy)
-            .check()
-            .await
-            .assert_ends(i32::from(!problem.is_empty()), &[problem]);
+        let checked = Setup::new(&followed(&database)).policy("product", &policy).check().await;
+        checked.assert_ends(i32::from(!problem.is_empty()), &[]);
+        assert!(checked.err.contains(problem), "{name}: {}", checked.err);
     }
 }
 

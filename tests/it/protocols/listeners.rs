@@ -138,6 +138,6 @@ async fn none_listens_off_loopback_without_auth_or_on_anothers_port() {
         ("resp: {allow_unverified: true}", "resp.listen"),
     ] {
         let setup = Setup::new(&format!("origins: {{shop: {{url: 'sqlite:shop.db'}}}}\n{config}"));
-        setup.check_offline().await.assert_ends(1, &[problem]);
+        assert_eq!(setup.check_offline().await.fails_with(problem).code, 1);
     }
 }

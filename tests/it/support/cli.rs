@@ -17,15 +17,10 @@ impl Ran {
         Self { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
     }
 
-    /// Standard output, then standard error.
-    pub fn printed(&self) -> String {
-        format!("{}{}", self.out, self.err)
-    }
-
-    /// No password of the tests may show either.
+    /// The pieces may be on either stream. No password of the tests may show.
     #[track_caller]
     pub fn assert_ends(&self, code: i32, pieces: &[&str]) {
-        let printed = self.printed();
+        let printed = format!("{}{}", self.out, self.err);
         assert!(self.code == code && pieces.iter().all(|piece| printed.contains(piece)), "{}: {printed}", self.code);
         assert!(!printed.contains("hunter"), "{printed}");
     }

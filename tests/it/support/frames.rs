@@ -83,6 +83,7 @@ impl Frames {
 pub async fn read_frame(socket: &mut (impl AsyncRead + Unpin)) -> (u8, u32) {
     let (length_and_kind, _flags) = (socket.read_u32().await.unwrap(), socket.read_u8().await.unwrap());
     let stream = socket.read_u32().await.unwrap();
-    socket.read_exact(&mut vec![0; length_and_kind as usize >> 8]).await.unwrap();
+    let length = u16::try_from(length_and_kind >> 8).expect("a frame is too long");
+    socket.read_exact(&mut vec![0; length.into()]).await.unwrap();
     (length_and_kind as u8, stream)
 }
